@@ -1,0 +1,163 @@
+"""Face vectors with their people and labels, and the checks that every vector passes."""
+
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from faceveil.errors import DimensionError, InputError, InvalidVectorError
+
+Array = NDArray[Any]
+
+MAX_DIMENSION = 16_384
+MAX_SUBJECT_BYTES = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Embeddings:
+    """Rows of face vectors.
+
+    vectors: (n, d) floats, as the model gave them. A row may still be unusable; see `vector_faults`.
+    subjects: (n,) ids as text, or None where nobody knows which rows are one person.
+    attributes: name -> (n,) labels as text, with "" for unknown.
+    model: the id of the model that made the vectors, where known.
+    """
+
+    vectors: Array
+    subjects: Array | None
+    attributes: dict[str, Array]
+    model: str | None
+
+    def __init__(
+        self,
+        vectors: ArrayLike,
+        subjects: ArrayLike | None = None,
+        attributes: Mapping[str, ArrayLike] | None = None,
+        model: str | None = None,
+    ) -> None:
+        matrix = as_matrix(vectors)
+        if subjects is not None:
+            subjects = _text_column(subjects, len(matrix), "subjects")
+        labels = {name: _text_column(column, len(matrix), name) for name, column in (attributes or {}).items()}
+        self.__dict__.update(vectors=matrix, subjects=subjects, attributes=labels, model=model)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __repr__(self) -> str:
+        return f"Embeddings({len(self)} rows, dimension {self.dimension}, attributes {list(self.attributes)})"
+
+    @property
+    def dimension(self) -> int:
+        return int(self.vectors.shape[1])
+
+    def take(self, rows: Array | slice) -> "Embeddings":
+        """The rows picked by a slice, a mask or indices."""
+        subjects = None if self.subjects is None else self.subjects[rows]
+        attributes = {name: column[rows] for name, column in self.attributes.items()}
+        return Embeddings(self.vectors[rows], subjects, attributes, self.model)
+
+    def person_codes(self) -> Array:
+        """(n,) integers from 0, equal for rows of one person, in the order of the ids. Without ids, one per row."""
+        if self.subjects is None:
+            return np.arange(len(self))
+        if (missing := np.flatnonzero(self.subjects == "")).size:
+            raise InputError(f"Row {missing[0] + 1} has no subject id. Fill it in or remove the row.")
+        return np.unique(self.subjects, return_inverse=True)[1]
+
+    def split(self, share: float = 0.5, *, seed: int = 0) -> tuple["Embeddings", "Embeddings"]:
+        """Two sets with nobody in common; the first has `share` of the people."""
+        codes = self.person_codes()
+        people = int(codes.max()) + 1
+        first = np.random.default_rng(seed).permutation(people)[codes] < round(share * people)
+        return self.take(first), self.take(~first)
+
+
+def canonical_text(value: object) -> str:
+    """Text in one Unicode form and without outer spaces; "" for a missing value."""
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+
+
+def subject_id(value: object) -> str:
+    """The one spelling under which a person is stored."""
+    if not isinstance(value, str | int | np.integer):
+        raise InputError(f"A subject id must be text, not {type(value).__name__}. Give the id first, then the face.")
+    subject = canonical_text(value)
+    if not subject:
+        raise InputError("The subject id is empty. Give the person an id.")
+    if not subject.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in subject):
+        raise InputError("The subject id holds a control character or broken Unicode. Use printable text.")
+    if len(subject.encode()) > MAX_SUBJECT_BYTES:
+        raise InputError(f"The subject id is longer than {MAX_SUBJECT_BYTES} bytes. Use a shorter one.")
+    return subject
+
+
+def as_matrix(vectors: ArrayLike, dimension: int | None = None) -> Array:
+    """One vector or several as (n, d) floats, with the shape checked and the values not."""
+    try:
+        matrix = np.asarray(vectors)
+        if matrix.dtype.kind in "iuO":
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        # NumPy's own message would quote the values.
+        raise InvalidVectorError("Vectors must be lists or arrays of numbers, all of one length.") from None
+    if matrix.dtype.kind != "f":
+        raise InvalidVectorError(f"Vectors must hold real numbers, not {matrix.dtype.name} values.")
+    if matrix.ndim not in (1, 2):
+        raise DimensionError(f"Expected one vector or a table of vectors, found an array of shape {matrix.shape}.")
+    matrix = np.atleast_2d(matrix)
+    found = matrix.shape[1]
+    if dimension is not None and found != dimension:
+        raise DimensionError(
+            f"Found a vector of dimension {found}, but the profile expects {dimension}. "
+            "Use the model that the profile was fitted on."
+        )
+    if not 1 <= found <= MAX_DIMENSION:
+        raise DimensionError(f"Found vectors of dimension {found}; faceveil takes 1 to {MAX_DIMENSION} values.")
+    return matrix
+
+
+def vector_faults(matrix: Array) -> dict[int, str]:
+    """Row index -> why that row of an (n, d) array cannot be a face."""
+    faults = {}
+    for row in np.flatnonzero(~np.isfinite(matrix).all(axis=1) | ~matrix.any(axis=1)):
+        values = matrix[row]
+        if np.isnan(values).any():
+            faults[int(row)] = "holds NaN"
+        else:
+            faults[int(row)] = "holds an infinite value" if values.any() else "is all zeros"
+    return faults
+
+
+def unit(vectors: ArrayLike, dimension: int | None = None) -> Array:
+    """(n, d) float32 rows of length one. Refuses zero, NaN and infinite rows."""
+    matrix = as_matrix(vectors, dimension)
+    with np.errstate(all="ignore"):
+        single = matrix.astype(np.float32, copy=False)
+        squares = np.vecdot(single, single)
+    if not ((squares > 1e-24) & (squares < 1e24)).all():
+        for row, fault in vector_faults(matrix).items():
+            where = f"The vector in row {row + 1}" if len(matrix) > 1 else "The vector"
+            raise InvalidVectorError(f"{where} {fault}. Embed that capture again.")
+        # Squares overflow or vanish at extreme scales, so bring each row near one first.
+        single = (matrix / np.abs(matrix).max(axis=1, keepdims=True)).astype(np.float32)
+        squares = np.vecdot(single, single)
+    return np.divide(single, np.sqrt(squares)[:, None], order="C")
+
+
+def group_sums(values: Array, codes: Array) -> Array:
+    """The sum of the rows of `values` for each of the codes 0, 1, 2 and so on, all of which must occur."""
+    order = np.argsort(codes, kind="stable")
+    return np.add.reduceat(values[order], np.flatnonzero(np.diff(codes[order], prepend=-1)))
+
+
+def _text_column(values: ArrayLike, rows: int, name: str) -> Array:
+    column = np.asarray(values, dtype=object)
+    if column.shape != (rows,):
+        raise InputError(f"'{name}' has shape {column.shape}, but there are {rows} vectors. Give one value a row.")
+    return np.array([canonical_text(value) for value in column], dtype=str)

@@ -1,0 +1,91 @@
+"""Every error that input can cause. No message may hold an embedding, a photo or a key."""
+
+import importlib
+from types import ModuleType
+
+
+class Error(Exception):
+    """Base of all faceveil errors. The message says what went wrong, where, and what to do."""
+
+
+class InputError(Error, ValueError):
+    """A file, vector, id or option cannot be used."""
+
+
+class InvalidVectorError(InputError):
+    """A vector is zero, NaN, infinite or not made of numbers."""
+
+
+class DimensionError(InputError):
+    """A vector has another length than the profile expects."""
+
+
+class ModelMismatchError(InputError):
+    """Vectors come from another embedding model than the profile's."""
+
+
+class CaptureError(InputError):
+    """A photo or scan holds no usable face."""
+
+
+class CalibrationError(InputError):
+    """The data cannot support the fit or the threshold that was asked for."""
+
+
+class FormatError(Error):
+    """A profile, key or vault file is missing, damaged, or of an unknown version."""
+
+
+class WrongKeyError(Error):
+    """A key is not the one that the vault or the record was made with."""
+
+
+class ProfileMismatchError(Error):
+    """A vault was made with another profile."""
+
+
+class TamperedError(Error):
+    """A stored row was altered or moved."""
+
+
+class UnknownSubjectError(Error):
+    """Nobody is enrolled under that id."""
+
+
+class AlreadyEnrolledError(Error):
+    """Somebody is already enrolled under that id."""
+
+
+class RevokedError(Error):
+    """The subject is blocked until renewed."""
+
+
+class ConflictError(Error):
+    """Another process changed the record while this call was under way."""
+
+
+class StorageError(Error):
+    """A database, file or server cannot be reached or written."""
+
+
+class AccessError(Error):
+    """A token is missing, revoked or lacks the scope."""
+
+
+class TooManyAttemptsError(Error):
+    """A subject has had too many failed verifications for now."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, *, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs {error.name}, from the '{extra}' extra. "
+            f'Run pip install ".[{extra}]" in your copy of faceveil\'s source.'
+        ) from None
