@@ -1,13 +1,16 @@
 """One way to spread independent tasks: over this machine's cores, or over a Dask cluster."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any, TypeVar
 
-from faceveil.errors import StorageError, require
+from faceveil.errors import Error, InputError, StorageError, require
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,6 +19,9 @@ Scheduler = Any  # None for local cores, a Dask scheduler's address, or a dask.d
 
 _CONNECT_SECONDS = 10
 _TASKS_AHEAD_PER_WORKER = 4
+_CLUSTER_WORKERS_ASSUMED = 16  # at least, so that workers which join later find tasks waiting
+# For libraries that a task imports after its limit was set.
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def cores() -> int:
@@ -29,22 +35,12 @@ def map_tasks(function: Callable[[T], R], tasks: Iterable[T], scheduler: Schedul
     `function` must be importable (or a partial of one) and pure: a cluster runs it again if a worker is lost.
     Tasks are drawn as workers need them, so a long generator takes bounded memory.
     """
-    with ExitStack() as stack:
-        if scheduler is None:
-            # Unlike multiprocessing's, these workers do not run the caller's script again.
-            from loky import get_reusable_executor
-
-            submit, workers = get_reusable_executor(cores()).submit, cores()
-        else:
-            client = stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler
-            submit, workers = partial(client.submit, pure=False), max(sum(client.nthreads().values()), cores())
+    with _local_workers() if scheduler is None else _cluster_workers(scheduler) as (submit, workers):
         yield from _in_order(partial(submit, _single_threaded, function), tasks, workers * _TASKS_AHEAD_PER_WORKER)
 
 
 def map_threads(function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """`function(task)` for each task, in order, on a thread per core: for work that releases the GIL."""
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(cores()) as pool:
         yield from _in_order(partial(pool.submit, function), tasks, cores() * 2)
 
@@ -70,9 +66,44 @@ def _single_threaded(function: Callable[[T], R], task: T) -> R:
         return function(task)
 
 
-def _connect(address: str) -> Any:
+@contextmanager
+def _local_workers() -> Iterator[tuple[Callable[..., Any], int]]:
+    # Unlike multiprocessing's, these workers do not run the caller's script again.
+    from loky import get_reusable_executor
+    from loky.process_executor import TerminatedWorkerError
+
+    try:
+        yield get_reusable_executor(cores(), env=_ONE_THREAD).submit, cores()
+    except TerminatedWorkerError:
+        raise Error("A worker process was killed, perhaps for lack of memory. Free some and run this again.") from None
+
+
+@contextmanager
+def _cluster_workers(scheduler: Scheduler) -> Iterator[tuple[Callable[..., Any], int]]:
     distributed = require("distributed", extra="dask")
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(distributed, scheduler)) if isinstance(scheduler, str) else scheduler
+        if not isinstance(client, distributed.Client):
+            raise InputError(f"scheduler must be a Dask scheduler's address or a Client, not {type(client).__name__}.")
+        lost = StorageError("Lost the connection to the Dask scheduler. Start it, and run this again.")
+        if client.status != "running":
+            raise lost
+        try:
+            if not (threads := sum(client.nthreads().values())):
+                print("The Dask scheduler has no workers yet. Waiting for one.", file=sys.stderr)
+            yield partial(client.submit, pure=False), max(threads, _CLUSTER_WORKERS_ASSUMED)
+        except distributed.KilledWorker:
+            raise Error("One task has killed several Dask workers in turn. Give them more memory.") from None
+        except (CancelledError, distributed.comm.CommClosedError):
+            raise lost from None
+        except Exception:
+            if client.status != "running":
+                raise lost from None
+            raise
+
+
+def _connect(distributed: ModuleType, address: str) -> Any:
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError):
         raise StorageError(f"No Dask scheduler answers at {address}. Check the address and that it runs.") from None

@@ -1,0 +1,7 @@
+"""Photos and 3D scans to vectors. Importing this package loads no image library."""
+
+from faceveil.embedders.batch import Failure, embed
+from faceveil.embedders.captures import is_capture
+from faceveil.embedders.models import Model, known_threshold, load_model, model_for
+
+__all__ = ["Failure", "Model", "embed", "is_capture", "known_threshold", "load_model", "model_for"]

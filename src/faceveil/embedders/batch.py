@@ -1,0 +1,111 @@
+"""Embedding a list of files, or a folder of people."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder, shown
+from faceveil.embedders.checkpoint import Checkpoint, capture_key
+from faceveil.embedders.models import Model, load_model, remember
+from faceveil.embedders.tasks import Recipe, embed_files
+from faceveil.embeddings import Embeddings
+from faceveil.errors import CaptureError, InputError
+from faceveil.files import PathLike
+from faceveil.parallel import Scheduler
+from faceveil.progress import track
+
+Sources = PathLike | Iterable[PathLike]
+
+
+def embed(
+    paths: Sources,
+    model: Model | PathLike | None = None,
+    *,
+    largest_face: bool = False,
+    units: str | None = None,
+    scheduler: Scheduler = None,
+    on_failure: Callable[[Failure], object] | None = None,
+    checkpoint: Checkpoint | PathLike | None = None,
+) -> Embeddings:
+    """Vectors for photos or 3D scans: a row per path, or a row per capture in a folder with a subfolder a person.
+
+    model: "dlib", "mesh", a model's folder or file, or "hf:OWNER/REPOSITORY". Scans default to "mesh"; photos need one.
+    largest_face: take the largest of several faces in a photo, instead of refusing it.
+    units: of the scans' coordinates, where their size does not show it.
+    scheduler: a Dask scheduler's address or a client, instead of this machine's cores.
+    on_failure: told of each capture that is left out. Without it, a path's failure raises and a folder's is logged.
+    checkpoint: a file that keeps the raw vectors as they come, so that the same call again resumes.
+    """
+    folder = Path(paths) if isinstance(paths, str | os.PathLike) and Path(paths).is_dir() else None
+    report = on_failure or (_log if folder else _refuse)
+    model, captures = plan(paths, model, report)
+    recipe = Recipe(model.name, model.id, largest_face, units)
+    with ExitStack() as stack:
+        if isinstance(checkpoint, str | os.PathLike):
+            checkpoint = stack.enter_context(Checkpoint(checkpoint))
+        keys = [capture_key(capture.path, recipe) for capture in captures] if checkpoint else []
+        vectors = np.empty((len(captures), model.dimension), np.float32)
+        done = checkpoint.restore(keys, vectors) if checkpoint else np.zeros(len(captures), bool)
+        rows = np.flatnonzero(~done)
+        outcomes = embed_files([captures[row].path for row in rows], model, recipe, scheduler)
+        for outcome, row in zip(track(outcomes, "Embedding", len(rows)), rows, strict=True):
+            if isinstance(outcome, CaptureError):
+                report(Failure(captures[row].path, str(outcome)))
+                continue
+            vectors[row], done[row] = outcome, True
+            if checkpoint:
+                checkpoint.save(keys[row], vectors[row])
+    if not done.any():
+        raise CaptureError(f"None of the {len(captures):,} files gave a usable face. See the reason given for each.")
+    remember(model)
+    subjects = np.array([capture.subject for capture in captures], dtype=object)[done] if folder else None
+    return Embeddings(vectors if done.all() else vectors[done], subjects, model=model.id)
+
+
+def plan(
+    paths: Sources, model: Model | PathLike | None, report: Callable[[Failure], object]
+) -> tuple[Model, list[Capture]]:
+    """The model to use, and the captures to give it."""
+    if model is not None and not isinstance(model, Model):
+        model = load_model(model)
+    if not isinstance(paths, str | os.PathLike):
+        captures = _listed(paths)
+    elif Path(paths).is_dir():
+        captures, failures = list_folder(Path(paths), model and model.takes_scans)
+        for failure in failures:
+            report(failure)
+        if not captures:
+            kind = "photos or scans" if model is None else "scans" if model.takes_scans else "photos"
+            raise InputError(f"Found no {kind} in {shown(paths)}. Give a folder with a subfolder for each person.")
+    elif Path(paths).exists():
+        captures = _listed([paths])
+    else:
+        raise CaptureError(f"There is no file or folder {shown(paths)}. Check the path.")
+    if model is None and not is_scan(captures[0].path):
+        raise InputError(
+            'Photos need a face model, and none is built in. Add --model dlib (model="dlib" in Python), '
+            "or name the folder of an ONNX recogniser."
+        )
+    return model or load_model("mesh"), captures
+
+
+def _listed(paths: Iterable[PathLike]) -> list[Capture]:
+    try:
+        captures = [Capture(Path(path)) for path in paths]
+    except TypeError:
+        raise InputError("Give the paths of photos or scans, or one folder, and not their pixels or bytes.") from None
+    if not captures:
+        raise InputError("The list of paths is empty. Give at least one photo or scan.")
+    return captures
+
+
+def _log(failure: Failure) -> None:
+    logging.getLogger("faceveil").warning("Skipped: %s", failure)
+
+
+def _refuse(failure: Failure) -> None:
+    raise CaptureError(failure.reason)

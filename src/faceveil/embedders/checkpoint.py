@@ -1,0 +1,101 @@
+"""Keeping a batch's vectors as they come, so that no capture is embedded twice."""
+
+import hashlib
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from faceveil.embedders.models import file_version
+from faceveil.embedders.tasks import Recipe
+from faceveil.embeddings import Array
+from faceveil.errors import StorageError
+from faceveil.files import PathLike
+
+KEY_BYTES = 16
+
+_COMMIT_SECONDS = 1.0
+
+
+def capture_key(path: Path, recipe: Recipe) -> bytes:
+    """Changes with the file and with anything else that decides its vector, without reading the file."""
+    try:
+        version = file_version(path)
+    except OSError:
+        version = ()
+    facts = str(path.absolute()), version, recipe.model_id, recipe.largest_face, recipe.units
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=KEY_BYTES).digest()
+
+
+class Checkpoint:
+    """Raw vectors by capture key, in an SQLite file that only its owner can read.
+
+    `earlier` adds vectors that are already stored elsewhere.
+    """
+
+    def __init__(self, path: PathLike, earlier: Mapping[bytes, Array] | None = None) -> None:
+        self.path = Path(path)
+        self.existed = self.path.exists()
+        self.restored = 0
+        self._discarded = False
+        self._earlier = earlier or {}
+        self._asked: Sequence[bytes] = ()
+        self._done: set[bytes] = set()
+        self._committed = time.monotonic()
+
+    def __enter__(self) -> "Checkpoint":
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            self._database = sqlite3.connect(self.path)
+            self._database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._explained():
+            with closing(self._database):
+                self._database.commit()
+            if self._discarded:
+                self.path.unlink()
+
+    def discard(self) -> None:
+        """Delete the file on leaving the block."""
+        self._discarded = True
+
+    def restore(self, keys: Sequence[bytes], vectors: Array) -> Array:
+        """Fill the rows of `vectors` whose keys are known, and return the (n,) mask of those rows."""
+        found = np.zeros(len(keys), bool)
+        with self._explained():
+            for row, key in enumerate(keys):
+                if key in self._earlier:
+                    vectors[row], found[row] = self._earlier[key], True
+                elif saved := self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone():
+                    vectors[row], found[row] = np.frombuffer(saved[0], "<f4"), True
+        self._asked, self._done = keys, {keys[row] for row in np.flatnonzero(found)}
+        self.restored = int(found.sum())
+        return found
+
+    def save(self, key: bytes, vector: Array) -> None:
+        with self._explained():
+            self._database.execute("REPLACE INTO vectors VALUES (?, ?)", (key, vector.astype("<f4").tobytes()))
+            if time.monotonic() > self._committed + _COMMIT_SECONDS:
+                self._database.commit()
+                self._committed = time.monotonic()
+        self._done.add(key)
+
+    def row_keys(self) -> list[bytes]:
+        """The key of each row that the batch gave."""
+        return [key for key in self._asked if key in self._done]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise StorageError(
+                f"Cannot keep progress in {self.path}: {error}. Check the folder and its free space, "
+                "or delete that file to start again."
+            ) from None

@@ -1,0 +1,1 @@
+"""Photos to vectors: decode, find the one face, align it, run a recogniser."""

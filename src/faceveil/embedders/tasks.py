@@ -1,0 +1,100 @@
+"""The work on one capture, and how it is packed for another process or machine."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from faceveil.embedders.captures import is_capture, is_scan, read_capture, shown
+from faceveil.embedders.models import Model, load_model
+from faceveil.embeddings import Array, vector_faults
+from faceveil.errors import CaptureError, Error, ModelMismatchError
+from faceveil.parallel import Scheduler, cores, map_tasks
+
+_FEW_FILES = 4  # are done before other processes would have started
+_PARCEL_FILES = 16
+_PARCEL_BYTES = 2**22
+_MIN_PARCELS = 256  # so that every worker gets some
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to know, besides the files."""
+
+    model_name: str
+    model_id: str
+    largest_face: bool
+    units: str | None
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    content: bytes | CaptureError = field(repr=False)  # Dask logs the arguments of a task that fails
+
+
+def embed_files(
+    paths: Sequence[Path], model: Model, recipe: Recipe, scheduler: Scheduler
+) -> Iterator[Array | CaptureError]:
+    """For each path in turn, its vector or why it has none. Only this process reads the files."""
+    files = (_read(path, model) for path in paths)
+    if scheduler is None and (len(paths) <= _FEW_FILES or cores() == 1):
+        return chain.from_iterable(_embed_with(model, recipe, [file]) for file in files)
+    parcels = _parcels(files, min(_PARCEL_FILES, 1 + len(paths) // _MIN_PARCELS))
+    return chain.from_iterable(map_tasks(partial(_embed_parcel, recipe), parcels, scheduler))
+
+
+def _read(path: Path, model: Model) -> _File:
+    try:
+        if is_capture(path) and is_scan(path) != model.takes_scans:
+            found, wanted = ("photo", "3D scans") if model.takes_scans else ("3D scan", "photos")
+            raise CaptureError(f"{shown(path)} is a {found}, but the model {model.name} takes {wanted}.")
+        return _File(shown(path), read_capture(path))
+    except CaptureError as error:
+        return _File(shown(path), error)
+
+
+def _parcels(files: Iterable[_File], most: int) -> Iterator[list[_File]]:
+    parcel, size = [], 0
+    for file in files:
+        parcel.append(file)
+        size += len(file.content) if isinstance(file.content, bytes) else 0
+        if len(parcel) == most or size >= _PARCEL_BYTES:
+            yield parcel
+            parcel, size = [], 0
+    if parcel:
+        yield parcel
+
+
+def _embed_parcel(recipe: Recipe, parcel: list[_File]) -> list[Array | CaptureError]:
+    try:
+        model = load_model(recipe.model_name)
+    except Error as error:
+        raise type(error)(f"A worker cannot load the model. {error}") from None
+    if model.id != recipe.model_id:
+        raise ModelMismatchError(
+            f"On a worker, {recipe.model_name} is {model.id}, not {recipe.model_id}. Give every worker the same files."
+        )
+    return _embed_with(model, recipe, parcel)
+
+
+def _embed_with(model: Model, recipe: Recipe, files: list[_File]) -> list[Array | CaptureError]:
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # the last bits of a sum depend on how it is split among threads
+        return [_embed_one(model, recipe, file) for file in files]
+
+
+def _embed_one(model: Model, recipe: Recipe, file: _File) -> Array | CaptureError:
+    if isinstance(file.content, CaptureError):
+        return file.content
+    try:
+        vector = model.network.embed(
+            file.content, file.name, recipe.units if model.takes_scans else recipe.largest_face
+        )
+    except CaptureError as error:
+        return CaptureError(str(error))  # the traceback would keep the pixels in memory
+    for fault in vector_faults(vector[None]).values():
+        return CaptureError(f"The model's vector for {file.name} {fault}. Check the model, or use another capture.")
+    return vector
