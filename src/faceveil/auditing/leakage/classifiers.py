@@ -1,0 +1,109 @@
+"""Attribute classifiers. Each is trained on some people's rows, and gives class scores for other people's."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from faceveil.embeddings import Array
+
+_RIDGE = 1.0
+_NEIGHBOURS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """rows (n, m) with their `codes` (n,) out of `classes`; `weights` (n,) give each class an equal say."""
+
+    rows: Array
+    codes: Array
+    weights: Array
+    classes: int
+    seed: int
+
+    @property
+    def one_hot(self) -> Array:
+        return np.eye(self.classes, dtype=np.float32)[self.codes]
+
+    @property
+    def class_means(self) -> Array:
+        members = self.one_hot.T * self.weights
+        return members @ self.rows / members.sum(axis=1, keepdims=True)
+
+
+Attacker = Callable[[Lesson, Array], Array]
+
+
+def discriminant(lesson: Lesson, targets: Array) -> Array:
+    """Linear discriminants with equal priors, for a few columns of unit variance."""
+    means = lesson.class_means
+    deviations = lesson.rows - means[lesson.codes]
+    within = (deviations.T * lesson.weights) @ deviations / lesson.weights.sum()
+    slopes = np.linalg.solve(within + 0.05 * np.eye(len(within)), means.T)
+    return targets @ slopes - np.vecdot(means, slopes.T) / 2
+
+
+def linear(lesson: Lesson, targets: Array) -> Array:
+    from sklearn.linear_model import LogisticRegression
+
+    scores = _fitted(LogisticRegression(C=0.05), lesson).decision_function(targets)
+    return scores.reshape(len(targets), -1)
+
+
+def kernel(lesson: Lesson, targets: Array) -> Array:
+    """A least-squares SVM with an RBF kernel: one solve serves all classes."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    # Distances are taken between directions, since a row's length says little and would swamp them.
+    known, unknown = _directions(lesson.rows), _directions(targets)
+    gram = np.exp(2 * (known @ known.T) - 2)
+    gram[np.diag_indices_from(gram)] += _RIDGE / lesson.weights
+    factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+    return np.exp(2 * (unknown @ known.T) - 2) @ cho_solve(factor, lesson.one_hot - 1 / lesson.classes)
+
+
+def mlp(lesson: Lesson, targets: Array) -> Array:
+    from sklearn.neural_network import MLPClassifier
+
+    batch = min(256, len(lesson.rows))
+    model = MLPClassifier((128,), alpha=0.3, batch_size=batch, learning_rate_init=0.01, max_iter=20)
+    return np.log(_fitted(model, lesson).predict_proba(targets) + 1e-4)
+
+
+def trees(lesson: Lesson, targets: Array) -> Array:
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    return _fitted(ExtraTreesClassifier(50, min_samples_leaf=5), lesson).predict_proba(targets)
+
+
+def neighbours(lesson: Lesson, targets: Array) -> Array:
+    """Votes of the nearest rows by cosine, the nearer counting for more."""
+    similarity = _directions(targets) @ _directions(lesson.rows).T
+    count = min(_NEIGHBOURS, len(lesson.rows) - 1)
+    edge = np.partition(similarity, -count - 1, axis=1)[:, -count - 1, None]
+    votes = np.maximum(similarity - edge, 0) @ (lesson.one_hot * lesson.weights[:, None])
+    return np.sqrt(votes / (votes.sum(axis=1, keepdims=True) + 1e-12))
+
+
+CLASSIFIERS: dict[str, Attacker] = {
+    "linear": linear,
+    "kernel": kernel,
+    "mlp": mlp,
+    "trees": trees,
+    "neighbours": neighbours,
+}
+
+
+def _directions(rows: Array) -> Array:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
+
+
+def _fitted(model: Any, lesson: Lesson) -> Any:
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings():
+        # Stopping early is part of how these models are regularised.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return model.set_params(random_state=lesson.seed).fit(lesson.rows, lesson.codes, sample_weight=lesson.weights)
