@@ -124,14 +124,27 @@ def as_matrix(vectors: ArrayLike, dimension: int | None = None) -> Array:
 
 def vector_faults(matrix: Array) -> dict[int, str]:
     """Row index -> why that row of an (n, d) array cannot be a face."""
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(matrix, matrix)
     faults = {}
-    for row in np.flatnonzero(~np.isfinite(matrix).all(axis=1) | ~matrix.any(axis=1)):
+    # One quick pass clears nearly every row; the rest may only have overflowed or vanished.
+    for row in np.flatnonzero(~((squares > 0) & (squares < np.inf))):
         values = matrix[row]
         if np.isnan(values).any():
             faults[int(row)] = "holds NaN"
-        else:
-            faults[int(row)] = "holds an infinite value" if values.any() else "is all zeros"
+        elif np.isinf(values).any():
+            faults[int(row)] = "holds an infinite value"
+        elif not values.any():
+            faults[int(row)] = "is all zeros"
     return faults
+
+
+def check_vectors(matrix: Array) -> Array:
+    """An (n, d) array, unless a row is zero, NaN or infinite."""
+    for row, fault in vector_faults(matrix).items():
+        where = f"The vector in row {row + 1}" if len(matrix) > 1 else "The vector"
+        raise InvalidVectorError(f"{where} {fault}. Embed that capture again.")
+    return matrix
 
 
 def unit(vectors: ArrayLike, dimension: int | None = None) -> Array:
@@ -141,9 +154,7 @@ def unit(vectors: ArrayLike, dimension: int | None = None) -> Array:
         single = matrix.astype(np.float32, copy=False)
         squares = np.vecdot(single, single)
     if not ((squares > 1e-24) & (squares < 1e24)).all():
-        for row, fault in vector_faults(matrix).items():
-            where = f"The vector in row {row + 1}" if len(matrix) > 1 else "The vector"
-            raise InvalidVectorError(f"{where} {fault}. Embed that capture again.")
+        check_vectors(matrix)
         # Squares overflow or vanish at extreme scales, so bring each row near one first.
         single = (matrix / np.abs(matrix).max(axis=1, keepdims=True)).astype(np.float32)
         squares = np.vecdot(single, single)

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Where files live, and writing one whole or not at all."""
 
 import os
 import secrets
@@ -6,9 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from platformdirs import user_config_path
+
 from faceveil.errors import FormatError, InputError, StorageError
 
 PathLike = str | os.PathLike[str]
+
+
+def config_folder() -> Path:
+    """Where this user's keys live, away from any vault."""
+    return Path(os.environ.get("FACEVEIL_CONFIG") or user_config_path("faceveil"))
 
 
 @contextmanager

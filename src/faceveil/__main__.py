@@ -1,0 +1,3 @@
+from faceveil.cli.app import main
+
+main()

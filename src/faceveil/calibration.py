@@ -1,0 +1,42 @@
+"""What a profile knows about its scores. None of it affects templates, so it can change at any time."""
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+
+from faceveil.embeddings import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    name: ClassVar[str] = "calibration"
+    threshold: float
+    fmr: float | None = None  # None where a threshold was given and no data could measure it
+    tmr: float | None = None  # None where nobody had two samples
+    people: int = 0
+    # Falling false match rates that the data supports, and the threshold for each.
+    rates: Array = field(default_factory=lambda: np.zeros(0))
+    thresholds: Array = field(default_factory=lambda: np.zeros(0))
+    worst_group: str | None = None
+    worst_group_fmr: float | None = None
+    # For each table that was used, a filter that recognises it, and is too coarse to vouch for any one row.
+    seen: tuple[Array, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not -1 <= self.threshold <= 1 or self.rates.shape != self.thresholds.shape:
+            raise ValueError("a threshold is a cosine, and each rate has one")
+
+    def moved(self, threshold: float, fmr: float | None) -> "Calibration":
+        """At another threshold, without the figures that were measured at this one."""
+        return replace(self, threshold=threshold, fmr=fmr, tmr=None, worst_group=None, worst_group_fmr=None)
+
+    def threshold_for(self, fmr: float) -> float | None:
+        """A threshold that keeps the false match rate to `fmr`, or None where the data did not reach that far."""
+        supported = np.flatnonzero(self.rates <= fmr * (1 + 1e-9))
+        return float(self.thresholds[supported[0]]) if supported.size else None
+
+    def search_threshold(self, gallery_size: int, fpir: float) -> float | None:
+        """A threshold at which a share `fpir` of searches for strangers finds a match, at most."""
+        threshold = self.threshold_for(fpir / max(gallery_size, 1))
+        return None if threshold is None else max(threshold, self.threshold)

@@ -1,0 +1,96 @@
+"""The `faceveil` command: it finds the subcommand, loads only that, and turns errors into exit code 2."""
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperGroup
+
+from faceveil import __version__
+from faceveil.cli.output import note
+from faceveil.errors import Error
+
+EXIT_ERROR = 2
+
+# Command -> "module:name" under faceveil.cli, where the name is a function or a Typer of subcommands.
+_COMMANDS = {
+    "demo": "demo:demo",
+    "init": "profiles:init",
+    "enroll": "enrolment:enroll",
+    "verify": "matching:verify",
+    "identify": "matching:identify",
+    "duplicates": "matching:duplicates",
+    "renew": "enrolment:renew",
+    "revoke": "enrolment:revoke",
+    "delete": "enrolment:delete",
+    "list": "upkeep:list_subjects",
+    "calibrate": "profiles:calibrate",
+    "rotate-key": "upkeep:rotate_key",
+    "repair": "upkeep:repair",
+    "audit": "audit:audit",
+    "embed": "embed:embed",
+    "train": "train:train",
+    "reproduce": "reproduce:reproduce",
+    "serve": "serve:serve",
+    "token": "token:token",
+}
+
+
+def lazy_group(commands: dict[str, str]) -> type[TyperGroup]:
+    class LazyGroup(TyperGroup):
+        def list_commands(self, ctx: Any) -> list[str]:
+            return list(commands)
+
+        def get_command(self, ctx: Any, cmd_name: str) -> Any:
+            if cmd_name not in commands:
+                return None
+            module, name = commands[cmd_name].split(":")
+            target = getattr(import_module(f"faceveil.cli.{module}"), name)
+            holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+            if isinstance(target, typer.Typer):
+                holder.add_typer(target, name=cmd_name)
+            else:
+                holder.command(cmd_name)(target)
+            return typer.main.get_group(holder).commands[cmd_name]
+
+    return LazyGroup
+
+
+app = typer.Typer(cls=lazy_group(_COMMANDS), add_completion=False, rich_markup_mode=None, no_args_is_help=True)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"faceveil {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _faceveil(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Face recognition that stores no faces. Exit codes: 0 done or match, 1 no match, 2 error.
+
+    Example: faceveil demo
+    """
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="faceveil")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except Error as error:
+        note(f"Error: {error}")
+        return EXIT_ERROR
+    return 0
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except Exception:
+        # Python's own exit code for a crash is 1, which callers would read as "no match".
+        sys.excepthook(*sys.exc_info())
+        sys.exit(EXIT_ERROR)

@@ -1,0 +1,131 @@
+"""Commands that change one person's record: enroll, renew, revoke and delete."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from faceveil.cli.faces import SubjectArgument, read_faces
+from faceveil.cli.options import Source, with_site, with_source
+from faceveil.cli.output import JsonOption, emit, note
+from faceveil.client import Client
+from faceveil.embeddings import Array
+from faceveil.errors import Error, InputError, StorageError
+from faceveil.keys import Key
+from faceveil.site import Site
+
+_FACES_HELP = "One or more samples: vector files, photos or scans."
+_LISTED = 20
+
+HandKeyOption = Annotated[
+    Path | None, typer.Option(help="Write the record key to this new file for the person, and not to the vault.")
+]
+
+
+@with_site
+@with_source
+def enroll(
+    site: Site,
+    source: Source,
+    subject: Annotated[str | None, typer.Argument(help="The person's id.", show_default=False)] = None,
+    faces: Annotated[list[Path] | None, typer.Argument(help=_FACES_HELP, show_default=False)] = None,
+    table: Annotated[
+        Path | None, typer.Option("--from", help="Enrol everyone in a table, or in a folder with a subfolder each.")
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="With --from, ignore the checkpoint: deleted people come back.")
+    ] = False,
+    hand_key: HandKeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Enrol one person, or everyone in a table. Nobody is ever overwritten.
+
+    With --from, the exit code is 1 if any row was bad.
+
+    Example: faceveil enroll alice a1.npy a2.npy --site site/
+    """
+    with site.client() as client:
+        if table is not None and subject is None and hand_key is None:
+            _enroll_all(client, source, table, restart, as_json)
+        elif table is None and subject is not None and faces:
+            _store(client.enroll, subject, read_faces(faces, source, client.profile, subject), hand_key)
+            emit(as_json, {"enrolled": 1}, f"Enrolled {subject}.")
+        else:
+            raise InputError("Give either an id and its samples, or --from TABLE alone. See faceveil enroll --help.")
+
+
+@with_site
+@with_source
+def renew(
+    site: Site,
+    source: Source,
+    subject: SubjectArgument,
+    faces: Annotated[list[Path], typer.Argument(help=_FACES_HELP, show_default=False)],
+    hand_key: HandKeyOption = None,
+) -> None:
+    """Replace a person's template with one from new captures, under a new key.
+
+    Example: faceveil renew alice a3.npy --site site/
+    """
+    with site.client() as client:
+        _store(client.renew, subject, read_faces(faces, source, client.profile, subject), hand_key)
+    print(f"Renewed {subject}.")
+
+
+@with_site
+def revoke(site: Site, subject: SubjectArgument) -> None:
+    """Destroy a person's template, and block them until they are renewed.
+
+    Example: faceveil revoke alice --site site/
+    """
+    with site.client() as client:
+        client.revoke(subject)
+    print(f"Revoked {subject}.")
+
+
+@with_site
+def delete(site: Site, subject: SubjectArgument) -> None:
+    """Remove a person's template, key and id.
+
+    Example: faceveil delete alice --site site/
+    """
+    with site.client() as client:
+        client.delete(subject)
+    print(f"Deleted {subject}.")
+
+
+def _store(write: Callable[..., None], subject: str, vectors: Array, hand_key: Path | None) -> None:
+    if hand_key is None:
+        write(subject, vectors)
+        return
+    key = Key.generate()
+    key.save(hand_key)  # first, so that no template exists whose key is lost
+    try:
+        write(subject, vectors, record_key=key)
+    except Error as error:
+        if not isinstance(error, StorageError):  # then it may have been stored after all
+            hand_key.unlink()
+        raise
+    note(f"Give {hand_key} to the person, and keep no copy. They need it to be verified.")
+
+
+def _enroll_all(client: Client, source: Source, path: Path, restart: bool, as_json: bool) -> None:
+    if path.is_dir():
+        outcome = client.enroll_many(source.read(path, client.profile.model))
+    else:
+        outcome = client.enroll_table(path, restart=restart, read=source.batches)
+    for row, reason in outcome.bad_rows.items():
+        note(f"Skipped {path}, row {row}: {reason}.")
+    lines = [f"Enrolled {outcome.enrolled:,} people."]
+    if outcome.done_before:
+        lines.append(f"An earlier run on this table handled {outcome.done_before:,}; --restart goes over them again.")
+    if existing := outcome.already_enrolled:
+        names = ", ".join(existing[:_LISTED]) + (", ..." if len(existing) > _LISTED else "")
+        lines.append(f"{len(existing):,} were already enrolled, and are unchanged: {names}")
+    if outcome.bad_rows:
+        lines.append(f"Skipped {len(outcome.bad_rows):,} bad rows. Mend them in a table of their own, and enrol that.")
+    emit(as_json, asdict(outcome), "\n".join(lines))
+    if outcome.bad_rows:
+        raise typer.Exit(1)

@@ -1,0 +1,91 @@
+"""Commands that compare faces: verify, identify and duplicates."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from faceveil.cli.faces import SubjectArgument, read_faces
+from faceveil.cli.options import Source, rate, with_site, with_source
+from faceveil.cli.output import JsonOption, emit, note, percent, table
+from faceveil.client import DEFAULT_FPIR
+from faceveil.keys import Key
+from faceveil.site import Site
+
+ProbeArgument = Annotated[Path, typer.Argument(help="A vector file, a photo or a scan.", show_default=False)]
+
+_VERDICTS = {True: "match", False: "no match", None: "undecided"}
+
+
+@with_site
+@with_source
+def verify(
+    site: Site,
+    source: Source,
+    subject: SubjectArgument,
+    probe: ProbeArgument,
+    record_key: Annotated[Path | None, typer.Option(help="The record key's file, if the person holds it.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that a face is the enrolled person's. Exit codes: 0 match, 1 no match, 2 error.
+
+    Example: faceveil verify alice a2.npy --site site/
+    """
+    with site.client() as client:
+        held = None if record_key is None else Key.load(record_key)
+        decision = client.verify(subject, read_faces([probe], source, client.profile), record_key=held)
+    threshold = client.profile.threshold
+    detail = "" if decision.score is None else f" (score {decision.score:.4f}, threshold {threshold:.4f})"
+    emit(as_json, asdict(decision), _VERDICTS[decision.matched] + detail)
+    raise typer.Exit(0 if decision else 1)
+
+
+@with_site
+@with_source
+def identify(
+    site: Site,
+    source: Source,
+    probe: ProbeArgument,
+    top: Annotated[int, typer.Option(help="How many candidates to show.")] = 5,
+    fpir: Annotated[
+        float, typer.Option(parser=rate, metavar="RATE", help="How often a stranger's search may find a match.")
+    ] = DEFAULT_FPIR,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank the enrolled people by likeness to a face, or to each row of a table. Exit code 1 if nobody matches.
+
+    Example: faceveil identify a2.npy --site site/
+    """
+    with site.client() as client:
+        searches = client.identify_many(read_faces([probe], source, client.profile), top, fpir=fpir)
+    data = [[asdict(candidate) for candidate in candidates] for candidates in searches]
+    rows = [
+        (number, found.subject, f"{found.score:.4f}", _VERDICTS[found.matched])
+        for number, candidates in enumerate(searches, 1)
+        for found in candidates
+    ]
+    first = int(len(searches) == 1)
+    text = table(("probe", "subject", "score", "decision")[first:], [row[first:] for row in rows])
+    emit(as_json, data[0] if first else data, text if rows else "Nobody is enrolled who can be searched.")
+    verdicts = {found.matched for candidates in searches for found in candidates}
+    if None in verdicts:
+        note(
+            f"Undecided: the calibration cannot promise {percent(fpir)} false positives a search in a gallery of this "
+            "size. Calibrate on more people, or raise --fpir."
+        )
+    raise typer.Exit(0 if True in verdicts else 1)
+
+
+@with_site
+def duplicates(
+    site: Site, top: Annotated[int, typer.Option(help="How many pairs to show.")] = 20, as_json: JsonOption = False
+) -> None:
+    """Rank the pairs of subjects that may be one person enrolled twice.
+
+    Example: faceveil duplicates --top 50 --site site/
+    """
+    with site.client() as client:
+        pairs = client.duplicates(top)
+    rows = [(pair.first, pair.second, f"{pair.score:.4f}") for pair in pairs]
+    emit(as_json, [asdict(pair) for pair in pairs], table(("subject", "subject", "score"), rows))

@@ -1,0 +1,134 @@
+"""Commands that fit or change a site's profile: init and calibrate."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, Source, VaultOption, rate, with_site, with_source
+from faceveil.cli.output import JsonOption, emit, percent
+from faceveil.errors import InputError
+from faceveil.fitting import profiles
+from faceveil.profile import Profile
+from faceveil.schemes import PolyProtect
+from faceveil.site import Site
+
+FmrOption = Annotated[
+    float | None,
+    typer.Option(parser=rate, metavar="RATE", help="The false match rate, such as 0.001 (the default) or 0.1%."),
+]
+ThresholdOption = Annotated[float | None, typer.Option(help="The threshold that you use today, in place of --fmr.")]
+MetricOption = Annotated[
+    str | None, typer.Option(help="What --threshold measures: cosine-similarity, cosine-distance or euclidean.")
+]
+SeedOption = Annotated[int, typer.Option(min=0, help="Seeds the splits and trials; never a key.")]
+
+
+@with_source
+def init(
+    source: Source,
+    data: Annotated[Path, typer.Argument(help="A table of vectors, or a folder of captures.", show_default=False)],
+    site: SiteOption = DEFAULT_SITE,
+    key: KeyOption = None,
+    vault: VaultOption = None,
+    scheme: Annotated[str, typer.Option(help="rotation, polyprotect or diffusion.")] = "rotation",
+    window: Annotated[int | None, typer.Option(help="PolyProtect's m; 5 by default.")] = None,
+    overlap: Annotated[int | None, typer.Option(help="PolyProtect's overlap; m - 1 by default.")] = None,
+    erase: Annotated[str, typer.Option(help="Attributes to remove, such as sex,age,ethnicity.")] = "",
+    eraser: Annotated[str | None, typer.Option(help="transport (the default), leace or multi-ive.")] = None,
+    attribute_data: Annotated[Path | None, typer.Option(help="Another table to learn the attributes from.")] = None,
+    eer_budget: Annotated[
+        float | None, typer.Option(parser=rate, metavar="RATE", help="How much EER the eraser may cost.")
+    ] = None,
+    fmr: FmrOption = None,
+    threshold: ThresholdOption = None,
+    metric: MetricOption = None,
+    center: Annotated[bool | None, typer.Option(help="Remove the mean. By default held-out people decide.")] = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a profile, and make a site with an empty vault and new keys. It enrols nobody.
+
+    Example: faceveil init people.csv --site site/
+    """
+    new = Site(site, key=key, vault=vault)
+    new.check_unused()
+    profile = profiles.fit(
+        source.read(data),
+        _scheme(scheme.strip().lower(), window, overlap),
+        erase=[name.strip() for name in erase.split(",") if name.strip()],
+        eraser=eraser,
+        attribute_data=None if attribute_data is None else source.read(attribute_data),
+        eer_budget=eer_budget,
+        fmr=fmr,
+        threshold=threshold,
+        metric=metric,
+        center=center,
+        seed=seed,
+    )
+    new.create(profile)
+    files = {"site": str(site), "key": str(new.key_file), "storage_key": str(new.storage_key_file)}
+    closing = f"Made the site {site}.\nBack up its key, {new.key_file}: without it no template can be used."
+    emit(as_json, _figures(profile) | files, f"{describe(profile)}\n{closing}")
+
+
+@with_site
+@with_source
+def calibrate(
+    site: Site,
+    source: Source,
+    data: Annotated[Path | None, typer.Argument(help="People to measure on; without, what init measured.")] = None,
+    fmr: FmrOption = None,
+    threshold: ThresholdOption = None,
+    metric: MetricOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Change the threshold. Templates stay as they are.
+
+    Example: faceveil calibrate --fmr 0.0001 --site site/
+    """
+    with site.client() as client:
+        if fmr is None and threshold is None:
+            if data is None:
+                raise InputError("Say what to change: give --fmr, --threshold with --metric, or a table of people.")
+            fmr = client.profile.fmr or None
+        people = None if data is None else source.read(data, client.profile.model)
+        client.profile = profiles.calibrate(
+            client.profile, people, fmr=fmr, threshold=threshold, metric=metric, seed=seed
+        )
+        client.publish_threshold()
+        client.profile.save(site.profile_file)
+    emit(as_json, _figures(client.profile), describe(client.profile))
+
+
+def describe(profile: Profile) -> str:
+    found = profile.calibration
+    stages = [f"erase {', '.join(profile.eraser.attributes)} ({profile.eraser.name})"] if profile.eraser else []
+    stages += ["remove the mean"] * (profile.mean is not None) + [profile.scheme.name]
+    lines = [f"Profile: {profile.dimension} dimensions; {', then '.join(stages)}.", f"Threshold: {found.threshold:.4f}"]
+    if found.fmr is None:
+        lines[-1] += ", as given. Its false match rate is unknown until you calibrate on labelled people."
+    else:
+        basis = f"calibrated on {found.people:,} people" if found.people else "as measured for this model elsewhere"
+        lines[-1] += f", for a false match rate of {percent(found.fmr)}, {basis}."
+    if found.tmr is not None:
+        lines.append(f"It accepts {percent(found.tmr)} of their same-person pairs.")
+    if found.worst_group_fmr is not None:
+        lines.append(f"Worst group: FMR {percent(found.worst_group_fmr)} between people with {found.worst_group}.")
+    return "\n".join(lines)
+
+
+def _figures(profile: Profile) -> dict[str, Any]:
+    names = ("threshold", "fmr", "tmr", "people", "worst_group", "worst_group_fmr")
+    about = {"profile": profile.id, "scheme": profile.scheme.name, "centered": profile.mean is not None}
+    return about | {name: getattr(profile.calibration, name) for name in names}
+
+
+def _scheme(name: str, window: int | None, overlap: int | None) -> str | PolyProtect:
+    if window is None and overlap is None:
+        return name
+    if name != PolyProtect.name:
+        raise InputError("--window and --overlap belong to PolyProtect. Add --scheme polyprotect, or leave them out.")
+    m = PolyProtect.m if window is None else window
+    return PolyProtect(m, m - 1 if overlap is None else overlap)

@@ -1,0 +1,48 @@
+"""Commands on the whole vault: list, rotate-key and repair."""
+
+from dataclasses import asdict
+
+from faceveil.cli.options import with_site
+from faceveil.cli.output import JsonOption, emit, table
+from faceveil.site import Site
+
+
+@with_site
+def list_subjects(site: Site, as_json: JsonOption = False) -> None:
+    """Show who is enrolled.
+
+    Example: faceveil list --site site/
+    """
+    with site.client() as client:
+        everyone = sorted(client.enrolments(), key=lambda enrolment: enrolment.subject)
+    if as_json:
+        emit(as_json, [asdict(one) | {"changed": one.changed.isoformat()} for one in everyone], "")
+        return
+    rows = [
+        (one.subject, "revoked" if one.revoked else "holds own key" if one.holds_key else "active", one.changed.date())
+        for one in everyone
+    ]
+    print(table(("subject", "status", "changed"), rows) if rows else "Nobody is enrolled.")
+
+
+@with_site
+def rotate_key(site: Site) -> None:
+    """Change the site key, and protect every template anew, with no new captures. It is safe to interrupt.
+
+    Example: faceveil rotate-key --site site/
+    """
+    retired = site.rotate_key()
+    print(f"The new site key is {site.key_file}. Back it up, and give it to every client.")
+    print(f"Servers need the new storage key {site.storage_key_file}, and a restart.")
+    print(f"Older backups open only with the old key, kept as {retired}.")
+
+
+@with_site
+def repair(site: Site) -> None:
+    """Remove the rows that were altered or swapped, so that the others can be listed and searched.
+
+    Example: faceveil repair --site site/
+    """
+    with site.client() as client:
+        removed = client.repair()
+    print(f"Removed {removed:,} damaged rows. Enrol those people again." if removed else "No row is damaged.")

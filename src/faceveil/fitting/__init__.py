@@ -1,0 +1,1 @@
+"""Everything that learns from data. Nothing here runs at enrolment or verification."""

@@ -1,0 +1,182 @@
+"""Fitting a profile to people, and changing its threshold later."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from faceveil.calibration import Calibration
+from faceveil.embeddings import Embeddings, check_vectors
+from faceveil.errors import CalibrationError, InputError
+from faceveil.fitting import given_threshold, seen, thresholds
+from faceveil.fitting.centring import choose_mean
+from faceveil.profile import Profile
+from faceveil.schemes import SCHEMES, Diffusion, Rotation, Scheme
+
+
+def fit(
+    people: Embeddings,
+    scheme: str | Scheme = "rotation",
+    *,
+    erase: Sequence[str] = (),
+    eraser: Any = None,
+    attribute_data: Embeddings | None = None,
+    eer_budget: float | None = None,
+    fmr: float | None = None,
+    threshold: float | None = None,
+    metric: str | None = None,
+    center: bool | None = None,
+    seed: int = 0,
+) -> Profile:
+    """Fit the pipeline, and set its threshold for `fmr` (0.001 by default) with everyone under one key.
+
+    scheme: "rotation", "polyprotect", "diffusion", or a scheme with settings such as `PolyProtect(overlap=3)`.
+    erase: attributes to remove, learnt from `attribute_data` if given. eraser: a method's name, or a fitted eraser.
+    eer_budget: how much EER the eraser may cost, as a fraction.
+    threshold, metric: the threshold that you use today, in place of `fmr`; `people` then need no ids.
+    center: whether to remove the mean. By default held-out people decide.
+    """
+    _check_people(people)
+    wanted = thresholds.check_fmr(thresholds.DEFAULT_FMR if fmr is None else fmr)
+    trained = scheme == Diffusion.name
+    stage = Rotation() if trained else _scheme(scheme)
+    profile = Profile(people.dimension, Calibration(1.0), people.model, scheme=stage)
+    changes_scores = bool(erase or eraser is not None or center or trained or not isinstance(stage, Rotation))
+
+    if threshold is not None and changes_scores:
+        raise given_threshold.voided("a scheme other than rotation, an eraser or removing the mean")
+    if threshold is None:
+        if fmr is None and not changes_scores and (known := _known_calibration(people)):
+            return replace(profile, calibration=known)
+        thresholds.check_enough_people(_count(people), wanted)
+        profile = replace(profile, eraser=_eraser(profile, people, erase, eraser, attribute_data, eer_budget, seed))
+        profile = replace(profile, mean=choose_mean(profile, people, center, wanted, seed))
+        if trained:
+            from faceveil.fitting.diffusion import fit_diffusion
+
+            profile = replace(profile, scheme=fit_diffusion(profile.prepare(people), people.person_codes(), seed=seed))
+
+    if attribute_data is not None:
+        profile = replace(profile, calibration=Calibration(1.0, seen=(seen.remember(attribute_data.vectors),)))
+    return calibrate(profile, people, fmr=fmr, threshold=threshold, metric=metric, seed=seed)
+
+
+def calibrate(
+    profile: Profile,
+    people: Embeddings | None = None,
+    *,
+    fmr: float | None = None,
+    threshold: float | None = None,
+    metric: str | None = None,
+    seed: int = 0,
+) -> Profile:
+    """The profile with a new threshold. Its id stays, and so every template stays valid.
+
+    With `people`, scores are measured again. Without, `fmr` is looked up among those measured before.
+    """
+    if threshold is not None and fmr is not None:
+        raise InputError("Give either an FMR or a threshold, not both.")
+    if threshold is None and metric is not None:
+        raise InputError("A metric describes a threshold. Give --threshold too, or leave out --metric.")
+    if people is not None:
+        _check_people(people)
+        profile.checked(people)
+    old = profile.calibration
+    wanted = thresholds.check_fmr(thresholds.DEFAULT_FMR if fmr is None else fmr)
+    if threshold is not None:
+        given_threshold.check_scores_are_kept(profile)
+        threshold = given_threshold.as_cosine(threshold, metric, people)
+        if people is not None:
+            given_threshold.check_against_data(threshold, people)
+        if people is None or people.subjects is None or thresholds.lowest_fmr(_count(people)) > thresholds.MAX_FMR:
+            return replace(profile, calibration=given_threshold.placed(old, threshold))
+    if people is None:
+        return replace(profile, calibration=thresholds.looked_up(old, wanted))
+    if threshold is None:
+        thresholds.check_enough_people(_count(people), wanted)
+    new = thresholds.measure(profile, people, wanted, threshold=threshold, seed=seed)
+    return replace(profile, calibration=replace(new, seen=(*old.seen, seen.remember(people.vectors))))
+
+
+def refit(profile: Profile, people: Embeddings, seed: int = 0) -> Profile:
+    """The same recipe on other people, at the lowest FMR that they support if the profile's is out of reach."""
+    attributes = list(profile.eraser.attributes) if profile.eraser is not None else []
+    # Without its labels, the eraser was fitted on other data and can stay.
+    relearn = bool(attributes) and set(attributes) <= set(people.attributes)
+    fmr = max(profile.fmr or thresholds.DEFAULT_FMR, thresholds.lowest_fmr(_count(people)))
+    return fit(
+        people,
+        Diffusion.name if isinstance(profile.scheme, Diffusion) else profile.scheme,
+        erase=attributes if relearn else (),
+        eraser=profile.eraser.name if relearn else profile.eraser,
+        fmr=min(fmr, thresholds.MAX_FMR),
+        center=profile.mean is not None,
+        seed=seed,
+    )
+
+
+def was_fitted_on(profile: Profile, people: Embeddings) -> bool:
+    """True if a fair share of these rows helped to fit or calibrate the profile."""
+    return any(seen.recognises(table, people.vectors) for table in profile.calibration.seen)
+
+
+def _check_people(people: Embeddings) -> None:
+    if not isinstance(people, Embeddings):
+        raise InputError(f"Expected Embeddings, not {type(people).__name__}. Use faceveil.read or faceveil.Embeddings.")
+    if not len(people):
+        raise InputError("There are no vectors to fit on. Give a table with at least one row.")
+    check_vectors(people.vectors)
+
+
+def _count(people: Embeddings) -> int:
+    if people.subjects is None:
+        raise CalibrationError(
+            "These vectors have no subject ids, so false matches cannot be counted. Name the id column (--subject-column), "
+            "or give the threshold that you use today (--threshold and --metric)."
+        )
+    return int(people.person_codes().max()) + 1
+
+
+def _scheme(scheme: str | Scheme) -> Scheme:
+    if isinstance(scheme, tuple(SCHEMES.values())):
+        return scheme
+    if not isinstance(scheme, str) or scheme not in SCHEMES:
+        raise InputError(f"Unknown scheme {scheme!r}. Choose one of {', '.join(SCHEMES)}.")
+    return SCHEMES[scheme]()
+
+
+def _eraser(
+    profile: Profile,
+    people: Embeddings,
+    erase: Sequence[str],
+    method: Any,
+    labelled: Embeddings | None,
+    eer_budget: float | None,
+    seed: int,
+) -> Any:
+    if method is not None and not isinstance(method, str):
+        return method
+    if not erase:
+        if method is not None or labelled is not None:
+            raise InputError("An eraser needs attributes to remove. Name them with --erase, such as --erase sex,age.")
+        return None
+    from faceveil.fitting.erasers import fit_eraser
+
+    labelled = people if labelled is None else labelled
+    profile.checked(labelled)
+    attributes = [erase] if isinstance(erase, str) else list(erase)
+    calibration = None if labelled is people else people
+    return fit_eraser(labelled, attributes, method, calibration=calibration, eer_budget=eer_budget, seed=seed)
+
+
+def _known_calibration(people: Embeddings) -> Calibration | None:
+    """A known model's measured threshold, where these people are too few to set one."""
+    from faceveil.embedders import known_threshold
+
+    if people.subjects is not None and thresholds.lowest_fmr(_count(people)) <= thresholds.DEFAULT_FMR:
+        return None
+    if people.model is None or (known := known_threshold(people.model)) is None:
+        return None
+    threshold, fmr = known
+    return Calibration(threshold, fmr, rates=np.array([fmr]), thresholds=np.array([threshold]))

@@ -1,0 +1,130 @@
+"""PolyProtect (Krivokuća Hahn and Marcel): each window of m values becomes one value of a secret polynomial."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+
+from faceveil.embeddings import Array, as_matrix
+from faceveil.errors import InputError, InvalidVectorError
+from faceveil.keys import expand
+
+MAX_EXPONENT = 64
+MAX_LIMIT = 1_000_000
+
+
+@dataclass(frozen=True)
+class PolyProtect:
+    """The scheme: windows of `m` values that share `overlap` of them, with coefficients within ±`limit`."""
+
+    name: ClassVar[str] = "polyprotect"
+    m: int = 5
+    overlap: int = 4
+    limit: int = 50
+
+    def __post_init__(self) -> None:
+        _check_window(self.m, self.overlap)
+        _check_limit(self.m, self.limit)
+
+    def output_dimension(self, dimension: int) -> int:
+        return output_dimension(dimension, self.m, self.overlap)
+
+    def parameters(self, seeds: Array) -> tuple[Array, Array]:
+        """The paper's parameters, with the largest coefficient moved to the linear term.
+
+        A small coefficient there lets the even powers, which are positive for everyone, make strangers look alike.
+        """
+        coefficients, exponents = random_parameters(seeds, self.m, self.limit)
+        rows, linear, largest = np.arange(len(seeds)), exponents.argmin(axis=1), np.abs(coefficients).argmax(axis=1)
+        moved = coefficients.copy()
+        moved[rows, linear], moved[rows, largest] = coefficients[rows, largest], coefficients[rows, linear]
+        return moved, exponents
+
+    def apply(self, prepared: Array, seeds: Array) -> Array:
+        return _evaluate(prepared, *self.parameters(seeds), self.overlap)
+
+
+def polyprotect(vectors: ArrayLike, coefficients: ArrayLike, exponents: ArrayLike, overlap: int) -> Array:
+    """The paper's map and nothing else: (n, d) to (n, k), or (d,) to (k,).
+
+    `coefficients` and `exponents` are (m,), or (n, m) to give each row its own. The output is easy to invert and link.
+    """
+    matrix = as_matrix(vectors)
+    if not np.isfinite(matrix).all():
+        raise InvalidVectorError("A vector holds NaN or an infinite value. Embed that capture again.")
+    factors, powers = _checked_parameters(coefficients, exponents, len(matrix))
+    result = _evaluate(matrix.astype(np.result_type(matrix, np.float32), copy=False), factors, powers, overlap)
+    return result[0] if np.ndim(vectors) == 1 else result
+
+
+def random_parameters(seeds: Array, m: int = 5, limit: int = 50) -> tuple[Array, Array]:
+    """(n, m) distinct non-zero coefficients within ±limit, and (n, m) permutations of 1..m, from rows of bytes."""
+    _check_window(m, 0)
+    _check_limit(m, limit)
+    draws = expand(seeds, b"polyprotect", 16 * m).view("<u8")
+    coefficients = _distinct(draws[:, :m], 2 * limit) - limit
+    return coefficients + (coefficients >= 0), _distinct(draws[:, m:], m) + 1
+
+
+def output_dimension(dimension: int, m: int, overlap: int) -> int:
+    _check_window(m, overlap)
+    return -(-max(dimension - m, 0) // (m - overlap)) + 1
+
+
+def windows(vectors: Array, m: int, overlap: int) -> Array:
+    """A read-only (n, k, m) view of the values that feed each output, with zeros to fill the last window."""
+    step, dimension = m - overlap, vectors.shape[1]
+    if padding := (output_dimension(dimension, m, overlap) - 1) * step + m - dimension:
+        vectors = np.pad(vectors, ((0, 0), (0, padding)))
+    return sliding_window_view(vectors, m, axis=1)[:, ::step]
+
+
+def _evaluate(vectors: Array, coefficients: Array, exponents: Array, overlap: int) -> Array:
+    slots = windows(vectors, exponents.shape[1], overlap).transpose(0, 2, 1)
+    result = np.zeros((len(vectors), slots.shape[2]), vectors.dtype)
+    # Taking terms in order of exponent lets all rows share each run of products, which is far faster than `**`.
+    for slot in exponents.argsort(axis=1).T:
+        values = slots[np.arange(len(vectors)), slot]
+        term = values * coefficients[np.arange(len(slot)), slot, None].astype(vectors.dtype)
+        for _ in range(exponents[0, slot[0]] - 1):
+            term *= values
+        result += term
+    return result
+
+
+def _distinct(draws: Array, choices: int) -> Array:
+    """In each row, distinct integers below `choices`: each draw picks among those that earlier ones left."""
+    picks = (draws % (choices - np.arange(draws.shape[1])).astype(np.uint64)).astype(np.int64)
+    for column in range(draws.shape[1] - 2, -1, -1):
+        picks[:, column + 1 :] += picks[:, column + 1 :] >= picks[:, column, None]
+    return picks
+
+
+def _checked_parameters(coefficients: ArrayLike, exponents: ArrayLike, rows: int) -> tuple[Array, Array]:
+    try:
+        factors, powers = np.atleast_2d(np.asarray(coefficients, float), np.asarray(exponents, float))
+    except (TypeError, ValueError):
+        raise InputError("Coefficients and exponents must be lists of numbers.") from None
+    if factors.shape != powers.shape or factors.ndim != 2 or len(factors) not in (1, rows) or not factors.size:
+        raise InputError(
+            f"Found coefficients of shape {np.shape(coefficients)} and exponents of shape {np.shape(exponents)}. "
+            "Give m of each, once or for every vector."
+        )
+    if not np.isfinite(factors).all() or not factors.all():
+        raise InputError("Every coefficient must be finite and not zero.")
+    ordered = np.sort(powers, axis=1)
+    if not np.isin(ordered[0], np.arange(1, MAX_EXPONENT + 1)).all() or (ordered != ordered[0]).any():
+        raise InputError(f"Exponents must be whole numbers from 1 to {MAX_EXPONENT}, the same set for every vector.")
+    return factors, powers.astype(np.int64)
+
+
+def _check_window(m: int, overlap: int) -> None:
+    if not all(isinstance(size, int | np.integer) for size in (m, overlap)) or not 0 <= overlap < m <= MAX_EXPONENT:
+        raise InputError(f"PolyProtect needs whole 0 <= overlap < m <= {MAX_EXPONENT}; found {overlap=} and {m=}.")
+
+
+def _check_limit(m: int, limit: int) -> None:
+    if not isinstance(limit, int | np.integer) or not m <= 2 * limit <= 2 * MAX_LIMIT:
+        raise InputError(f"{m} distinct coefficients need a whole limit from {-(-m // 2)} to {MAX_LIMIT:,}: {limit=}.")

@@ -1,0 +1,149 @@
+"""A site: one folder with a profile and a vault, whose keys live elsewhere."""
+
+import json
+import secrets
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from faceveil.errors import FormatError, InputError, TamperedError, WrongKeyError
+from faceveil.files import PathLike, config_folder, read_bytes, write_bytes
+from faceveil.keys import Key
+from faceveil.site_key import storage_key
+
+if TYPE_CHECKING:
+    from faceveil.client import Client
+    from faceveil.profile import Profile
+
+_VERSION = 1
+_MAX_BYTES = 65_536
+
+
+class Site:
+    """`key` names the site key's file, and `vault` a file or URL. Both default to what `create` was given."""
+
+    def __init__(
+        self, folder: PathLike, *, key: PathLike | None = None, vault: str | None = None, token: str | None = None
+    ) -> None:
+        self.folder = Path(folder)
+        self.profile_file = self.folder / "profile.safetensors"
+        self.description_file = self.folder / "site.json"
+        self._key, self._vault, self._token = key, vault, token
+
+    @property
+    def vault(self) -> str:
+        return self._vault or self._description["vault"] or str(self.folder / "vault.db")
+
+    @property
+    def key_file(self) -> Path:
+        return Path(self._key or self._description["key"] or self.key_folder / "site.key")
+
+    @property
+    def storage_key_file(self) -> Path:
+        return self.key_folder / "storage.key"
+
+    @property
+    def key_folder(self) -> Path:
+        return config_folder() / self._description["id"]
+
+    def profile(self) -> "Profile":
+        from faceveil.profile import Profile
+
+        if not self.profile_file.exists():
+            raise self._missing()
+        return Profile.load(self.profile_file)
+
+    def check_unused(self) -> None:
+        """Refuse to go on where creating the site would replace anything."""
+        paths = [self.description_file, self.profile_file, Path(self._vault or self.folder / "vault.db"), self._key]
+        for path in paths:
+            if path is not None and Path(path).exists():
+                raise InputError(
+                    f"{path} already exists, and init never overwrites. Choose another place for the site."
+                )
+
+    def create(self, profile: "Profile") -> None:
+        """Write a new site key, the profile and an empty vault."""
+        from faceveil.client import Client
+        from faceveil.vault.database import without_password
+
+        self.check_unused()
+        self._description = {
+            "version": _VERSION,
+            "id": secrets.token_hex(8),
+            "key": self._key and str(Path(self._key).resolve()),
+            "vault": self._vault and without_password(self._vault),
+        }
+        key = Key.generate()
+        key.save(self.key_file)
+        try:
+            Client(profile, key, self.vault).close()
+        except WrongKeyError:
+            self.key_file.unlink()
+            raise InputError("That database already holds a vault, and init never overwrites. Use another.") from None
+        except Exception:
+            self.key_file.unlink()
+            raise
+        storage_key(key).save(self.storage_key_file)
+        profile.save(self.profile_file)
+        write_bytes(self.description_file, json.dumps(self._description, indent=2).encode(), overwrite=False)
+
+    def client(self) -> "Client":
+        from faceveil.client import Client
+
+        profile, current = self.profile(), Key.load(self.key_file)
+        # After a rotation that was cut off, the vault may already be under the key that waits beside the old one.
+        for key in chain([current], map(Key.load, self._waiting_keys())):
+            try:
+                client = Client(profile, key, self.vault, token=self._token, create=False)
+            except WrongKeyError as error:
+                refusal = error
+                continue
+            if key != current:
+                self._replace_key(current, key)
+            return client
+        raise refusal
+
+    def rotate_key(self) -> Path:
+        """Move the vault to a new site key. Returns the file that keeps the old key, which backups still need."""
+        with self.client() as client:
+            old, new = Key.load(self.key_file), Key.generate()
+            waiting = self._beside_key(new, "next")
+            new.save(waiting)
+            try:
+                client.rotate_key(new)
+            except (InputError, TamperedError, WrongKeyError):
+                waiting.unlink()  # refused, so the vault is certainly not under it
+                raise
+            self._replace_key(old, new)
+        return self._beside_key(old, "retired")
+
+    def _replace_key(self, old: Key, new: Key) -> None:
+        """Every step may be repeated, so the next command finishes what a crash leaves."""
+        old.save(self._beside_key(old, "retired"), overwrite=True)
+        storage_key(new).save(self.storage_key_file, overwrite=True)
+        new.save(self.key_file, overwrite=True)
+        self._beside_key(new, "next").unlink(missing_ok=True)
+
+    def _beside_key(self, key: Key, state: str) -> Path:
+        return self.key_file.with_name(f"{self.key_file.name}.{key.id}.{state}")
+
+    def _waiting_keys(self) -> list[Path]:
+        return [file for file in self.key_file.parent.glob("*.next") if file.name.startswith(f"{self.key_file.name}.")]
+
+    def _missing(self) -> FormatError:
+        return FormatError(f"There is no site in {self.folder}. Name one with --site, or make one with faceveil init.")
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        if not self.description_file.exists():
+            raise self._missing()
+        try:
+            content = json.loads(read_bytes(self.description_file, kind="site description", limit=_MAX_BYTES))
+            if content["version"] != _VERSION:
+                raise FormatError(f"{self.description_file} has a format version unknown here. Upgrade faceveil.")
+            bytes.fromhex(content["id"])
+            return {"id": content["id"], **{name: content[name] and str(content[name]) for name in ("key", "vault")}}
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise FormatError(f"{self.description_file} is damaged. Restore it from a backup.") from None

@@ -1,0 +1,27 @@
+"""What only the holder of the site key can do: wrap and unwrap record keys, and derive the storage key."""
+
+from faceveil.aead import Box
+from faceveil.errors import TamperedError
+from faceveil.keys import Key
+from faceveil.secret import derive
+from faceveil.vault.storage_key import StorageKey
+
+
+def storage_key(site_key: Key) -> StorageKey:
+    return StorageKey(derive(site_key.reveal(), b"storage key"))
+
+
+class KeyWrapper:
+    """Each wrapped key is bound to its subject, so a server cannot hand out one person's key as another's."""
+
+    def __init__(self, site_key: Key) -> None:
+        self._box = Box(derive(site_key.reveal(), b"wrap record keys"))
+
+    def wrap(self, record_key: bytes, subject: str) -> bytes:
+        return self._box.seal(record_key, subject.encode())
+
+    def unwrap(self, wrapped: bytes, subject: str) -> bytes:
+        record_key = self._box.open(wrapped, subject.encode())
+        if record_key is None:
+            raise TamperedError(f"The key stored for {subject!r} was not wrapped for them by this site. Renew them.")
+        return record_key
