@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
 
@@ -21,15 +22,17 @@ def embed(
     ] = None,
     model: Annotated[str | None, typer.Option(help="dlib, mesh, a model's folder or file, or hf:OWNER/REPO.")] = None,
     largest_face: Annotated[bool, typer.Option("--largest-face", help="Take the largest of several faces.")] = False,
-    units: Annotated[str | None, typer.Option(help="The scans' units.")] = None,
+    units: Annotated[str | None, typer.Option(help="Scans: mm, cm, m, in, or millimetres per unit.")] = None,
     preview: Annotated[
         Path | None,
         typer.Option(help="A folder for pictures of each aligned face or fitted scan; for one capture, a .png file."),
     ] = None,
-    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.")] = None,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Turn photos or 3D scans into a table of raw vectors. Run it again to resume, or to take in changed files.
+
+    The exit code is 1 if any file was skipped.
 
     Example: faceveil embed photos/ --model dlib -o people.parquet
     """
@@ -50,6 +53,8 @@ def embed(
     result: dict[str, object] = {}
     lines = []
     if output is not None:
+        if inputs.check_destination(output) == ".npy":
+            raise InputError(f"{output} would not record the people or the model. End its name in .npz or .parquet.")
         with resuming(output, inputs.read) as checkpoint:
             people = embedders.embed(
                 paths,
@@ -75,3 +80,5 @@ def embed(
         lines.append(f"Skipped {len(failures):,}, as listed above.")
     result["failures"] = [{"path": shown(failure.path), "reason": failure.reason} for failure in failures]
     emit(as_json, result, "\n".join(lines))
+    if failures:
+        raise typer.Exit(1)

@@ -11,7 +11,7 @@ from faceveil.embeddings import subject_id
 from faceveil.errors import CaptureError, InputError
 from faceveil.files import PathLike
 
-MAX_FILE_BYTES = 2**29
+MAX_FILE_BYTES = mesh.MAX_BYTES  # photos need less
 
 _RAW_SUFFIXES = frozenset({".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"})
 _PHOTO_SUFFIXES = _RAW_SUFFIXES | {
@@ -58,7 +58,7 @@ def read_capture(path: Path) -> bytes:
         if not stat.S_ISREG(status.st_mode):
             raise CaptureError(f"{shown(path)} is not a file. Give photos or scans, or one folder of them.")
         if status.st_size > MAX_FILE_BYTES:
-            raise CaptureError(f"{shown(path)} is too large: over {MAX_FILE_BYTES >> 20} MiB. Scale it down.")
+            raise CaptureError(f"{shown(path)} is too large: over {MAX_FILE_BYTES // 10**6} MB. Scale it down.")
         if path.suffix.lower() in _RAW_SUFFIXES:
             raise CaptureError(f"{shown(path)} is a camera's raw file. Export it as JPEG.")
         return path.read_bytes()

@@ -9,12 +9,12 @@ from typing import Any
 
 from faceveil.embedders.model_files import HUB_PREFIX, model_files
 from faceveil.errors import Error, InputError, ModelMismatchError, StorageError, require
-from faceveil.files import PathLike, write_bytes
+from faceveil.files import PathLike, config_folder, write_bytes
 
 DLIB_ID = "dlib:b9436388955a2e4837497a21ae0b73a6"  # the published ResNet with the published five-point model
 
 # Model id -> (cosine threshold, false match rate). benchmarks/photo_thresholds.py measures them.
-_THRESHOLDS = {DLIB_ID: (0.934, 1e-3)}
+_THRESHOLDS = {DLIB_ID: (0.940, 1e-3)}
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,7 @@ def file_version(file: Path) -> tuple[int, ...]:
 
 
 def _note_of(model_id: str) -> Path:
-    from platformdirs import user_config_path
-
-    config = Path(os.environ.get("FACEVEIL_CONFIG") or user_config_path("faceveil"))
-    return config / "models" / "".join(filter(str.isalnum, model_id))[:100]
+    return config_folder() / "models" / "".join(filter(str.isalnum, model_id))[:100]
 
 
 @lru_cache(maxsize=2)

@@ -33,9 +33,10 @@ def write_previews(
         pictures = [target]
     else:
         raise InputError(f"{len(sources):,} previews do not fit in one file. Give --preview a folder.")
-    # Inside the folder, the next run would take the previews for somebody's photos.
-    if isinstance(paths, Path) and not model.takes_scans and target.resolve().is_relative_to(paths.resolve()):
-        raise InputError(f"The previews would land among the photos. Choose a place outside {shown(paths)}.")
+    # There they could replace a photo, and the next run would take them for somebody's photos.
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not model.takes_scans and target.resolve().is_relative_to(Path(given).resolve()):
+            raise InputError(f"The previews would land among the photos. Choose a place outside {shown(given)}.")
     draw = partial(_draw, Recipe(model.name, model.id, largest_face, units))
     pairs = list(zip(sources, pictures, strict=True))
     outcomes = map_tasks(draw, pairs) if len(pairs) > 1 else map(draw, pairs)

@@ -31,7 +31,7 @@ class Recipe:
 @dataclass(frozen=True)
 class _File:
     name: str
-    content: bytes | CaptureError = field(repr=False)  # Dask logs the arguments of a task that fails
+    content: bytes | CaptureError = field(repr=False)  # some versions of Dask log a failed task's arguments
 
 
 def embed_files(

@@ -17,12 +17,16 @@ _MAX_OVERLAP = 0.3
 class Yunet:
     def __init__(self, weights: bytes, file: Path) -> None:
         self._detecting = threading.Lock()
+        log_level = cv2.utils.logging.getLogLevel()
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # OpenCV 5 warns of its own defaults
         try:
             buffers = np.frombuffer(weights, np.uint8), np.empty(0, np.uint8)
             self._detector = cv2.FaceDetectorYN.create("onnx", *buffers, (_CANVAS, _CANVAS), _MIN_SCORE, _MAX_OVERLAP)
             self._detect(np.zeros((_CANVAS, _CANVAS, 3), np.uint8), 1)
         except cv2.error:
             raise FormatError(f"OpenCV cannot run {file} as YuNet. Use face_detection_yunet_2023mar.onnx.") from None
+        finally:
+            cv2.utils.logging.setLogLevel(log_level)
 
     def find_faces(self, pixels: Array) -> Array:
         """(faces, 7, 2): the box's corners, then the eyes, the nose tip and the corners of the mouth."""
