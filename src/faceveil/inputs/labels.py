@@ -1,0 +1,51 @@
+"""Ids and labels as text, and keeping that text from running as a spreadsheet formula."""
+
+import re
+import unicodedata
+from uuid import UUID
+
+from faceveil.embeddings import canonical_text, subject_id
+from faceveil.errors import InputError
+from faceveil.inputs.options import Unreadable
+
+_UNKNOWN = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unknown", "?", "-"}
+# Apostrophes already there get one more, so that taking one off always gives the text back.
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+_EXACT_DIGITS = 15
+
+
+def defuse(text: str) -> str:
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def restore(text: str) -> str:
+    """The inverse of `defuse`."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def subject_text(cell: object) -> str:
+    """The id in a cell. Text stays as it is; only a format with number types can hold a number."""
+    if isinstance(cell, float) and abs(cell) >= 10**_EXACT_DIGITS:
+        raise Unreadable("the subject id was stored as a number too long to keep its digits; store ids as text")
+    if not (cell is None or isinstance(cell, str | bytes | float | UUID) or type(cell) is int):
+        raise Unreadable(f"the subject id is a {type(cell).__name__} value; store ids as text")
+    try:
+        return subject_id(cell if isinstance(cell, str) else _text(cell))
+    except InputError as error:
+        cause, _, advice = str(error).rstrip(".").partition(". ")
+        raise Unreadable(f"{cause}; {advice}".lower()) from None
+
+
+def label_text(cell: object) -> str:
+    """One spelling for ' Female', 'FEMALE' and 'female.', or for 31 and 31.0; '' for unknown."""
+    label = " ".join(unicodedata.normalize("NFKC", _text(cell)).casefold().split()).rstrip(".")
+    return "" if label in _UNKNOWN else re.sub(r"^(\d+)[.,]0+$", r"\1", label)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    try:
+        return canonical_text(cell)
+    except UnicodeDecodeError:
+        raise Unreadable("an id or label is raw bytes; store it as text") from None
