@@ -1,0 +1,72 @@
+"""Which pipelines an audit measures, each fitted on other people than those it is judged on."""
+
+from dataclasses import dataclass
+
+from faceveil.auditing.cohort import Cohort
+from faceveil.auditing.pipelines import Pipeline, published_polyprotect, stored
+from faceveil.calibration import Calibration
+from faceveil.embeddings import Embeddings
+from faceveil.errors import CalibrationError, InputError, MissingExtraError
+from faceveil.fitting.profiles import fit, refit, was_fitted_on
+from faceveil.fitting.thresholds import DEFAULT_FMR, MAX_FMR, lowest_fmr
+from faceveil.profile import Profile
+from faceveil.schemes.biohash import biohash
+
+_STORED_SCHEMES = ("rotation", "polyprotect", "diffusion")
+
+
+@dataclass(frozen=True)
+class Audited:
+    """The profile to measure. origin: "given", "refitted", "default", or "in-sample" where refitting failed."""
+
+    profile: Profile
+    origin: str
+    note: str | None = None
+
+
+def held_out_profile(profile: Profile | None, people: Embeddings, cohort: Cohort, seed: int) -> Audited:
+    development = cohort.development.people
+    if profile is None:
+        try:
+            profile = fit(development, seed=seed)
+        except CalibrationError:
+            profile = Profile(people.dimension, Calibration(cohort.thresholds[cohort.fmr], cohort.fmr), people.model)
+        return Audited(profile, "default", "No profile was given, so a default one was fitted on half of the people.")
+    if not was_fitted_on(profile, people):
+        return Audited(profile, "given")
+    try:
+        note = (
+            "The profile was fitted on these people, which would flatter it. "
+            "The figures are for the same recipe, fitted again on half of them and judged on the other half."
+        )
+        return Audited(refit(profile, development, seed), "refitted", note)
+    except (InputError, MissingExtraError) as error:
+        note = (
+            "The profile was fitted on these people, so its accuracy here is too good and is not held out. "
+            f"Audit it on other people. It could not be fitted again on half of these: {error}"
+        )
+        return Audited(profile, "in-sample", note)
+
+
+def built_in(profile: Profile | None, cohort: Cohort, seed: int) -> tuple[list[Pipeline], list[str]]:
+    """Every other scheme as a vault stores it, after the profile's eraser; the papers' bare maps; BioHash.
+
+    Also notes on those that could not be fitted.
+    """
+    development = cohort.development
+    fmr = min(max((profile and profile.fmr) or DEFAULT_FMR, lowest_fmr(development.count)), MAX_FMR)
+    fitted, notes = {}, []
+    for name in _STORED_SCHEMES:
+        if profile is not None and name == profile.scheme.name:
+            fitted[name] = profile
+            continue
+        try:
+            fitted[name] = fit(development.people, name, eraser=profile and profile.eraser, fmr=fmr, seed=seed)
+        except (InputError, MissingExtraError) as error:
+            notes.append(f"The comparison leaves out {name}. {error}")
+
+    pipelines = [stored(other) for other in fitted.values() if other is not profile]
+    pipelines.append(published_polyprotect())
+    if diffusion := fitted.get("diffusion"):
+        pipelines.append(Pipeline("diffusion as published", "published", diffusion.transform, diffusion.prepare))
+    return [*pipelines, Pipeline("biohash", "baseline", biohash)], notes

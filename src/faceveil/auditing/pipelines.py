@@ -1,0 +1,101 @@
+"""Whatever is audited, in one shape: a profile, a paper's bare map, or a researcher's own scheme."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol
+
+import numpy as np
+
+from faceveil.auditing.attacks.search import Map
+from faceveil.embeddings import Array, unit
+from faceveil.errors import InputError
+from faceveil.keys import Key, row_bytes, scheme_seeds
+from faceveil.profile import Profile
+from faceveil.schemes.polyprotect import PolyProtect, polyprotect, random_parameters
+from faceveil.secret import KEY_BYTES
+
+PUBLISHED_OVERLAP = 2
+
+
+class OwnScheme(Protocol):
+    def protect(self, vectors: Array, key: Key) -> Array:
+        """(n, d) unit rows to (n, k) templates that are compared by cosine. The same key gives the same map."""
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """What the paper's solver needs to know of a PolyProtect pipeline."""
+
+    overlap: int
+    parameters: Callable[[Array], tuple[Array, Array]]  # seeds -> coefficients, exponents
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """protect: (n, d) vectors and (n or 1, 32) key rows -> (n, k). prepare: the stages that need no key."""
+
+    name: str
+    kind: Literal["stored", "published", "baseline", "own"]
+    protect: Callable[[Array, Array], Array]
+    prepare: Map = unit
+    threshold: float | None = None
+    polynomial: Polynomial | None = None
+
+    def under_new_key(self, rng: np.random.Generator) -> Map:
+        key = draw_keys(1, rng)
+        return lambda vectors: self.protect(vectors, key)
+
+    def protect_afresh(self, vectors: Array, rng: np.random.Generator) -> Array:
+        """Each row under a new key, as in a vault."""
+        return self.protect(vectors, draw_keys(len(vectors), rng))
+
+
+def draw_keys(count: int, rng: np.random.Generator) -> Array:
+    """Key rows that the seed repeats. They protect nothing but the audit's own trials."""
+    return rng.integers(256, size=(count, KEY_BYTES), dtype=np.uint8)
+
+
+def unprotected() -> Pipeline:
+    return Pipeline("unprotected", "baseline", lambda vectors, keys: vectors)
+
+
+def stored(profile: Profile) -> Pipeline:
+    scheme = profile.scheme
+    polynomial = Polynomial(scheme.overlap, scheme.parameters) if isinstance(scheme, PolyProtect) else None
+    name = scheme.name + (f" + {profile.eraser.name}" if profile.eraser is not None else "")
+    return Pipeline(name, "stored", profile.protect, profile.prepare, profile.threshold, polynomial)
+
+
+def published_polyprotect(overlap: int = PUBLISHED_OVERLAP) -> Pipeline:
+    def protect(vectors: Array, keys: Array) -> Array:
+        return polyprotect(vectors, *random_parameters(scheme_seeds(keys)), overlap)
+
+    return Pipeline("polyprotect as published", "published", protect, polynomial=Polynomial(overlap, random_parameters))
+
+
+def own(scheme: OwnScheme, sample: Array) -> Pipeline:
+    """Wraps a researcher's object, after trying it on a `sample` of vectors."""
+    if not callable(getattr(scheme, "protect", None)):
+        raise InputError(f"Cannot audit a {type(scheme).__name__}. Give a Profile, or an object with protect(v, key).")
+    name = str(getattr(scheme, "name", type(scheme).__name__))
+    protect, key = partial(_protect_by_key, scheme, name), draw_keys(1, np.random.default_rng(0))
+    together, alone = protect(sample, key), protect(sample[:1], key)
+    if together.shape[1] != alone.shape[1]:
+        raise InputError(f"The templates of {name} change length with the number of rows. Protect each row alone.")
+    return Pipeline(name, "own", protect)
+
+
+def _protect_by_key(scheme: OwnScheme, name: str, vectors: Array, keys: Array) -> Array:
+    rows_of_key: dict[bytes, list[int]] = {}
+    for row, material in enumerate(row_bytes(np.broadcast_to(keys, (len(vectors), KEY_BYTES)))):
+        rows_of_key.setdefault(material, []).append(row)
+    parts = [np.asarray(scheme.protect(vectors[rows], Key(material))) for material, rows in rows_of_key.items()]
+    for part, rows in zip(parts, rows_of_key.values(), strict=True):
+        if part.ndim != 2 or part.shape != (len(rows), parts[0].shape[-1]) or not part.size:
+            raise InputError(f"{name}.protect gave shape {part.shape} for {len(rows)} rows. Return an (n, k) array.")
+        if part.dtype.kind not in "fiub" or not np.isfinite(part).all():
+            raise InputError(f"{name}.protect gave values that are not finite real numbers. Check it for overflow.")
+    templates = np.concatenate(parts)[np.argsort(np.concatenate(list(rows_of_key.values())))]
+    # As ±1, the cosine of bits follows their Hamming distance.
+    return (2.0 * templates - 1 if templates.dtype == bool else templates).astype(np.float32)

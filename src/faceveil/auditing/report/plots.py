@@ -1,0 +1,90 @@
+"""The report's plots. Each draws a section of the results on the axes that it is given."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from faceveil.auditing.estimates import Section
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, GREY, GREEN = "#0b62a4", "#d1600a", "#6b7280", "#0a7f5f"
+
+
+def draw_det(axes: "Axes", curves: dict[str, Section]) -> None:
+    """curves: label -> accuracy figures. The first is the baseline."""
+    for number, (label, figures) in enumerate(curves.items()):
+        fmr, fnmr = 100 * np.array(figures["roc"]["fmr"]), 100 * (1 - np.array(figures["roc"]["tmr"]))
+        style = {} if number else {"color": GREY, "linewidth": 4, "alpha": 0.45}
+        axes.loglog(
+            fmr,
+            np.where(fnmr > 1e-9, fnmr, np.nan),
+            label=label if (fnmr > 1e-9).any() else f"{label}: no errors",
+            **style,
+        )
+    axes.set(xlabel="False matches (FMR, %)", ylabel="False refusals (FNMR, %)", ylim=(None, 100))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    axes.legend(fontsize="small")
+
+
+def draw_scores(axes: "Axes", results: Section) -> None:
+    histogram = results["accuracy"]["stolen_key"]["histogram"]
+    for kind, label, colour in (("impostor", "Different people", ORANGE), ("genuine", "Same person", BLUE)):
+        if any(histogram[kind]):
+            axes.stairs(
+                100 * np.array(histogram[kind]), histogram["edges"], fill=True, alpha=0.6, color=colour, label=label
+            )
+    axes.axvline(results["at_threshold"]["threshold"], color="black", linestyle="--", linewidth=1, label="Threshold")
+    axes.set(xlabel="Score (cosine)", ylabel="Share of pairs (%)")
+    axes.legend(fontsize="small")
+
+
+def draw_linkability(axes: "Axes", curve: Section) -> None:
+    """The two densities, with D(s) on a second axis."""
+    edges = np.array(curve["edges"])
+    # A bin of tied scores has no width, and would dwarf the others.
+    widths = np.maximum(np.diff(edges), max(np.ptp(edges), 1e-9) / 300)
+    for kind, label, colour in (("non_mated", "Different people", ORANGE), ("mated", "Same person", BLUE)):
+        axes.stairs(np.array(curve[kind]) / widths, edges, fill=True, alpha=0.5, color=colour, label=label)
+    axes.set(xlabel="Linker's score", ylabel="Density", yticks=[])
+    axes.margins(y=0.35)
+    local = axes.twinx()
+    line = local.stairs(curve["local"], edges, baseline=None, color="black", label="D(s)")
+    local.set(ylabel="D(s)", ylim=(-0.02, 1.25), yticks=[0, 0.5, 1])
+    local.grid(False)
+    local.legend(
+        handles=[*axes.patches, line], fontsize="small", loc="upper center", ncols=3, columnspacing=0.8, handlelength=1
+    )
+
+
+def draw_multiplicity(axes: "Axes", multiplicity: Section) -> None:
+    lines = {
+        "stolen_key": ("With their keys", ORANGE),
+        "paper_solver": ("The paper's solver", GREEN),
+        "no_key": ("Without keys", BLUE),
+    }
+    for name, (label, colour) in lines.items():
+        if name in multiplicity:
+            axes.plot(multiplicity["templates"], 100 * np.array(multiplicity[name]), "o-", color=colour, label=label)
+    axes.axhline(100 * multiplicity["no_template"], color=GREY, linestyle=":", label="No template")
+    axes.set(
+        xlabel="Templates of one face", ylabel="Faces rebuilt (%)", ylim=(-3, 103), xticks=multiplicity["templates"]
+    )
+    axes.legend(fontsize="small")
+
+
+def draw_score_attack(axes: "Axes", curve: list[Section]) -> None:
+    counts = [point["scores"] for point in curve]
+    success, control, bounds = (
+        100 * np.array([point[name] for point in curve]) for name in ("success", "control", "success_interval")
+    )
+    axes.fill_between(counts, bounds[:, 0], bounds[:, 1], color=ORANGE, alpha=0.2, linewidth=0)
+    axes.semilogx(counts, success, "o-", color=ORANGE, label="From the person's scores")
+    axes.semilogx(counts, control, ":", color=GREY, label="From someone else's")
+    axes.set_xticks(counts, map(str, counts))
+    axes.minorticks_off()
+    axes.set(xlabel="Scores of known faces", ylabel="Faces rebuilt (%)", ylim=(-3, 103))
+    axes.legend(fontsize="small")

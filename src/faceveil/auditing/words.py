@@ -1,0 +1,40 @@
+"""Figures and names as a reader sees them."""
+
+from faceveil.auditing.estimates import Section
+
+UNSUPPORTED = "not measurable"
+SCENARIOS = {"unprotected": "Unprotected", "own_key": "Own keys", "stolen_key": "Stolen key"}
+ATTACKS = {
+    "mean_face": "Guess the mean face",
+    "keyless_inverter": "Learned inverter",
+    "keyless_inverter_control": "Learned inverter on someone else's template",
+    "slot_guessing": "Slot guessing",
+    "slot_guessing_control": "Slot guessing on someone else's template",
+    "learned_inverter": "Learned inverter",
+    "cosine_solver": "Cosine solver with a prior",
+    "csa": "Constrained similarity attack",
+    "paper_solver": "The paper's solver (Levenberg-Marquardt)",
+    "matcher": "The matcher's own score",
+    "learned_linker": "Learned linker",
+}
+
+
+def percent(rate: float | None) -> str:
+    """Three digits at most, and never 0% or 100% for a rate that is not."""
+    if rate is None:
+        return UNSUPPORTED
+    if 0 < rate < 1e-6:
+        return "<0.0001%"
+    return ">99.9%" if 0.9995 <= rate < 1 else f"{100 * rate:.{2 if rate < 0.01 else 3}g}%"
+
+
+def decimal(value: float | None) -> str:
+    return UNSUPPORTED if value is None else f"{value:.3f}"
+
+
+def interval(section: Section, name: str) -> str:
+    """The interval of a figure, such as "1.2-1.9%"."""
+    if (bounds := section.get(f"{name}_interval")) is None:
+        return ""
+    low, high = map(decimal if name in ("dsys", "floor") else percent, bounds)
+    return f"{low.removesuffix('%')}\N{EN DASH}{high}"
