@@ -25,8 +25,8 @@ def patterned(*shape, scale=1.0):
 def scheme_of(dimension=16, copies=2, steps=50, strength=0.01):
     width = copies * (dimension + dimension % 2)
     return Diffusion(
+        dimension=dimension,
         steps=steps,
-        copies=copies,
         encoder=patterned(width, 3, scale=0.2),
         key_encoder=patterned(CODE_SIZE, 3, scale=0.1),
         bias=patterned(3),
@@ -89,6 +89,14 @@ def test_widening_keeps_cosines(dimension, copies):
     np.testing.assert_allclose(wide @ wide.T / wide.shape[1], vectors @ vectors.T, atol=1e-5)
 
 
+@given(st.integers(8, 50), st.integers(1, 3))
+def test_the_key_undoes_the_turn_and_another_key_does_not(dimension, copies):
+    scheme, vectors = scheme_of(dimension, copies, strength=0), unit(patterned(50, dimension))
+    templates = scheme.apply(vectors, SEEDS[:50])
+    assert np.vecdot(unit(scheme.estimate(templates, SEEDS[:50])), vectors).min() > 0.99
+    assert np.vecdot(unit(scheme.estimate(templates, SEEDS[50:100])), vectors).mean() < 0.3
+
+
 def test_the_noise_is_standard_normal_and_new_at_every_step():
     noise = expand_keys(SEEDS[:8], 50, 256).noise
     assert abs(noise.mean()) < 0.01
@@ -117,7 +125,7 @@ def test_vectors_of_another_dimension_are_refused():
         scheme_of().apply(unit(patterned(20)), SEEDS[:1])
 
 
-@pytest.mark.parametrize("change", [{"steps": 0}, {"steps": 10**9}, {"copies": 1.5}, {"shift": patterned(5)}])
+@pytest.mark.parametrize("change", [{"steps": 0}, {"steps": 10**9}, {"dimension": 12}, {"shift": patterned(5)}])
 def test_impossible_fields_are_refused(change):
     with pytest.raises(ValueError, match=r"(?i)diffusion"):
         replace(scheme_of(), **change)

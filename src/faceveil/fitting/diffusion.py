@@ -12,15 +12,7 @@ from faceveil.files import PathLike
 from faceveil.fitting.diffusion_losses import LossWeights, diffusion_losses
 from faceveil.fitting.training import Schedule, Tree, train
 from faceveil.metrics import eer
-from faceveil.schemes.diffusion import (
-    CODE_SIZE,
-    MAX_COPIES,
-    MAX_STEPS,
-    Diffusion,
-    KeyMaterial,
-    expand_keys,
-    widen,
-)
+from faceveil.schemes.diffusion import CODE_SIZE, MAX_STEPS, Diffusion, KeyMaterial, expand_keys, widen
 
 MIN_PEOPLE = 6
 
@@ -29,6 +21,7 @@ _PEOPLE_PER_HIDDEN_UNIT = 4  # the weights start from principal components, whic
 _BASIS_ROWS = 1024
 _INPUT_SCALE = 0.3  # keeps tanh nearly linear at the start
 _CROSS_KEY_COSINE = 0.085  # the expected mean |cos| of one face under two keys that the width must reach
+_MAX_COPIES = 64  # enough for a vector with all its energy in one pair
 _VALIDATION_SHARE = 0.15
 _VALIDATION_PEOPLE, _VALIDATION_SAMPLES = 128, 4
 _BATCH_PEOPLE = 24
@@ -112,6 +105,7 @@ def fit_diffusion(
 class _Frame:
     """Whitened coordinates for phi's weights, so that one learning rate suits every embedding model."""
 
+    dimension: int
     steps: int
     copies: int
     mean: Array  # (width,)
@@ -129,7 +123,7 @@ class _Frame:
             raise CalibrationError("The vectors all point the same way, so there is nothing to train on. Check them.")
         # An SVD's signs are arbitrary, and would make a fit depend on the machine.
         components = components[:hidden] * np.copysign(np.float32(1), components[:hidden].sum(axis=1, keepdims=True))
-        return cls(steps, copies, mean, components, np.maximum(spreads, spreads[0] / 20))
+        return cls(sample.shape[1], steps, copies, mean, components, np.maximum(spreads, spreads[0] / 20))
 
     @property
     def baseline(self) -> float:
@@ -148,8 +142,8 @@ class _Frame:
         colour = self.components * (self.spreads[:, None] / (_INPUT_SCALE * self.steps))
         encoder = whiten + whiten @ free["encoder"]
         return Diffusion(
+            dimension=self.dimension,
             steps=self.steps,
-            copies=self.copies,
             encoder=encoder,
             key_encoder=free["key_encoder"] / CODE_SIZE,
             bias=free["bias"] - self.mean @ encoder,
@@ -164,7 +158,7 @@ def _copies_needed(sample: Array) -> int:
     pairs = widen(sample, 1).reshape(len(sample), 2, -1)
     shares = np.mean(pairs**2, axis=1) / pairs.shape[2]
     expected = np.mean(np.sqrt(np.sum(shares**2, axis=1) / np.pi))
-    return min(math.ceil((expected / _CROSS_KEY_COSINE) ** 2), MAX_COPIES)
+    return min(math.ceil((expected / _CROSS_KEY_COSINE) ** 2), _MAX_COPIES)
 
 
 def _repeated_people(codes: Array, rows: int, generator: np.random.Generator) -> tuple[Array, list[Array]]:

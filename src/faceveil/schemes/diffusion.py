@@ -18,7 +18,6 @@ Loop = Callable[[int, int, Step, Array], Array]  # as jax.lax.fori_loop
 
 CODE_SIZE = 16
 MAX_STEPS = 1000
-MAX_COPIES = 256
 
 _FIRST_BETA, _LAST_BETA = 1e-6, 1e-4
 _BLOCK_VALUES = 2**15  # a block of rows stays in the processor's cache through all the steps
@@ -38,7 +37,7 @@ def expand_keys(seeds: Array, steps: int, width: int) -> KeyMaterial:
     noise = _normal_quantiles().take(keys.expand(seeds, b"diffusion noise", steps * width))
     return KeyMaterial(
         code=keys.normals(seeds, b"diffusion code", CODE_SIZE),
-        angles=2 * keys.uniforms(seeds, b"diffusion angles", width // 2) - 1,
+        angles=_angles(seeds, width),
         noise=noise.reshape(len(seeds), steps, width).swapaxes(0, 1),
     )
 
@@ -72,8 +71,8 @@ class Diffusion:
 
     name: ClassVar[str] = "diffusion"
 
+    dimension: int
     steps: int
-    copies: int
     encoder: Array  # (width, hidden)
     key_encoder: Array  # (CODE_SIZE, hidden)
     bias: Array  # (hidden,)
@@ -82,13 +81,14 @@ class Diffusion:
     reach: Array  # (width / 2,) the largest angle by which a key turns each pair, over all the steps
 
     def __post_init__(self) -> None:
-        for value, limit in (self.steps, MAX_STEPS), (self.copies, MAX_COPIES):
-            if not isinstance(value, int) or not 1 <= value <= limit:
-                raise ValueError(f"Diffusion takes 1 to {MAX_STEPS} steps and 1 to {MAX_COPIES} copies.")
+        if not isinstance(self.steps, int) or not 1 <= self.steps <= MAX_STEPS:
+            raise ValueError(f"A diffusion takes 1 to {MAX_STEPS} steps.")
         width, hidden = np.shape(self.encoder)
         found = [np.shape(array) for array in (self.key_encoder, self.bias, self.decoder, self.shift, self.reach)]
         if found != [(CODE_SIZE, hidden), (hidden,), (hidden, width), (width,), (width / 2,)]:
             raise ValueError(f"The diffusion's weights have shapes {found}, which do not fit {(width, hidden)}.")
+        if not isinstance(self.dimension, int) or not 0 < self.dimension <= width or width % self._padded:
+            raise ValueError(f"A diffusion of width {width} cannot take vectors of dimension {self.dimension}.")
 
     def __repr__(self) -> str:
         return f"Diffusion(steps={self.steps}, width={self.width}, hidden={len(self.bias)})"
@@ -97,10 +97,19 @@ class Diffusion:
     def width(self) -> int:
         return len(self.shift)
 
+    @property
+    def copies(self) -> int:
+        return self.width // self._padded
+
+    @property
+    def _padded(self) -> int:
+        return self.dimension + self.dimension % 2
+
     def output_dimension(self, dimension: int) -> int:
-        if self.copies * (dimension + dimension % 2) != self.width:
+        if dimension != self.dimension:
             raise DimensionError(
-                f"This diffusion was not trained on vectors of dimension {dimension}. Train one on these vectors."
+                f"Found vectors of dimension {dimension}, but this diffusion was trained on {self.dimension}. "
+                "Train one on these vectors."
             )
         return self.width
 
@@ -114,6 +123,15 @@ class Diffusion:
             key = shared or expand_keys(seeds[rows], self.steps, self.width)
             templates[rows] = self.diffuse(widen(prepared[rows], self.copies), key)
         return templates
+
+    def estimate(self, templates: Array, seeds: Array) -> Array:
+        """Roughly the (n, d) vectors behind (n, width) templates, found by undoing the keys' turns alone."""
+        first, second = np.split(templates, 2, axis=1)
+        angles = _angles(seeds, self.width) * self.reach
+        cos, sin = np.cos(angles), np.sin(angles)
+        halves = np.stack([cos * first + sin * second, cos * second - sin * first], axis=1)
+        vectors = halves.reshape(len(templates), 2, self.copies, self._padded // 2).sum(axis=2) / self.copies**0.5
+        return vectors.reshape(len(templates), self._padded)[:, : self.dimension]
 
     def diffuse(self, start: Array, key: KeyMaterial, xp: ModuleType = np, loop: Loop = python_loop) -> Array:
         """The forward process from Z_0 (..., width), in NumPy or JAX. The key's arrays broadcast against it."""
@@ -141,6 +159,10 @@ class Diffusion:
             return following
 
         return loop(0, self.steps, step, start) / self.width**0.5
+
+
+def _angles(seeds: Array, width: int) -> Array:
+    return 2 * keys.uniforms(seeds, b"diffusion angles", width // 2) - 1
 
 
 @cache
