@@ -1,0 +1,67 @@
+"""Whether a fit shows a face, and whether enough of it to embed."""
+
+import math
+
+import numpy as np
+
+from faceveil.embedders.mesh.alignment import Fit
+from faceveil.embedders.mesh.reference import Reference
+from faceveil.embedders.mesh.surface import lengths
+from faceveil.embeddings import Array
+
+# Limits on `doubt`. Real faces score under 0.5; the best fits to skulls, ears, shoulders and lumpy blobs over 4.5.
+SURELY_A_FACE, NOT_A_FACE = 0.8, 3.5
+
+_LEAST_EVIDENCE = 0.3  # with less of a face than this, nothing can be said about what is wrong with it
+_LEAST_SKIN, _LEAST_NOSE, _LEAST_SIDE = 0.75, 0.5, 0.6  # shares of the nodes
+_LOPSIDED = 0.2
+_NOSE_RADIUS = 28.0
+_MOST_RESIDUAL = 1.4  # the median, in spreads
+_MOST_ODDNESS = 2.6
+
+
+def doubt(fit: Fit, reference: Reference) -> float:
+    """Near zero for a face. Distance alone cannot tell: the modes also bend closely around a skull or a shoulder.
+
+    So this multiplies three signs: relief around the nose and eyes that is unlike the average face's, finer relief
+    that the modes cannot follow, and the oddness of the face that they make.
+    """
+    if fit.skin.mean() < _LEAST_EVIDENCE:
+        return math.inf
+
+    def unlikeness(other: Array, pixels: float, weights: Array) -> float:
+        own, theirs = (_relief(face, fit.seen, pixels, reference) * weights for face in (fit.depths, other))
+        return 1 - float(own @ theirs) / max(float(lengths(own) * lengths(theirs)), 1e-6)
+
+    x, y, _ = reference.points.T
+    nose_and_eyes = (np.abs(x) < 45) & (y > -15) & (y < 60)
+    coarse = unlikeness(reference.mean, 6.0, nose_and_eyes)
+    fine = unlikeness(fit.depths - fit.residuals, 4.0, 1 / reference.spread)
+    return 100 * coarse * fine * fit.oddness
+
+
+def fault(fit: Fit, reference: Reference) -> str | None:
+    """Why a face must not be embedded."""
+    left = reference.points[:, 0] < 0
+    less, more = sorted([fit.seen[left].mean(), fit.seen[~left].mean()])
+    if less < _LEAST_SIDE and more > less + _LOPSIDED:
+        return f"it is a profile view: one side of the face is only {less:.0%} there. Scan the face from the front."
+    if fit.skin.mean() < _LEAST_SKIN:
+        return (
+            f"only {fit.skin.mean():.0%} of the face is there, and {_LEAST_SKIN:.0%} is needed. "
+            "Scan it from the front, from forehead to chin, with nothing covering it."
+        )
+    if fit.skin[lengths(reference.points) < _NOSE_RADIUS].mean() < _LEAST_NOSE:
+        return "the nose is missing or covered. Scan the whole face again."
+    if np.median(np.abs(fit.residuals / reference.spread)[fit.seen]) > _MOST_RESIDUAL or fit.oddness > _MOST_ODDNESS:
+        return (
+            "it is a poor fit to the reference face, so it is distorted, very noisy or wrongly scaled. "
+            "Check its units, or scan again."
+        )
+    return None
+
+
+def _relief(depths: Array, seen: Array, pixels: float, reference: Reference) -> Array:
+    """(nodes,) the features between two pixels and `pixels` in size."""
+    sharp, soft = (reference.blur(depths - reference.dome, seen, size, damping=1e-6) for size in (2.0, pixels))
+    return seen * (sharp - soft)

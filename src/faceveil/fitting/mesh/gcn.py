@@ -1,0 +1,151 @@
+"""Training the graph network with the Siamese contrastive loss, and the two baselines that it is measured against."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from faceveil.embedders.mesh.model import as_stored
+from faceveil.embedders.mesh.network import Network, Weights, forward
+from faceveil.embeddings import Array, group_sums
+from faceveil.errors import require
+from faceveil.files import PathLike
+from faceveil.fitting.training import Schedule, train
+from faceveil.metrics.pairs import pair_scores
+
+DIMENSION = 128
+MARGIN = 0.9
+
+_CHANNELS, _SUMMARY = 8, 128
+_SHRINKAGES = (0.3, 0.03, 0.003, 0.0003)
+_PEOPLE_PER_BATCH = 256
+_HARDEST_SHARE = 0.25
+_RATE = 1e-3
+_DECAY = 0.0
+
+
+def fit_plain(features: Array, codes: Array, validation_features: Array, validation_codes: Array) -> Network:
+    """The paper's ablation without a GCN: the standardised coefficients themselves."""
+    return _standardiser(features, {"linear": np.eye(features[0].size, dtype=np.float32)})
+
+
+def fit_lda(features: Array, codes: Array, validation_features: Array, validation_codes: Array) -> Network:
+    """Linear discriminant analysis, with the shrinkage that suits the validation people best."""
+    network = _standardiser(features, {})
+    rows, counts = network.standardise(features).reshape(len(features), -1), np.bincount(codes)
+    # Float32 sums would drown the small within-person variances, which matter most.
+    means = group_sums(rows, codes) / counts[:, None].astype(np.float32)
+    rows -= means[codes]
+    within, between = _scatter(rows) / max(len(rows) - len(counts), 1), _scatter(means) / len(counts)
+    variances, axes = scipy.linalg.eigh(within)
+    size, candidates = len(within), []
+    for shrinkage in _SHRINKAGES:
+        whiten = axes / np.sqrt(variances.clip(0) + shrinkage * max(variances.mean(), 1e-6))
+        top = [size - min(DIMENSION, size, len(counts) - 1), size - 1]
+        ratios, directions = scipy.linalg.eigh(whiten.T @ between @ whiten, subset_by_index=top)
+        # Directions count by how much of their variance is the person's, and not the scan's.
+        signal = (ratios - np.mean(1 / counts)).clip(1e-3)
+        linear = whiten @ directions * np.sqrt(signal / (1 + signal) / (1 + signal) ** _FLATTEN)
+        candidates.append(replace(network, weights={"linear": as_stored(linear[:, ::-1])}))
+    return min(candidates, key=lambda candidate: _error(candidate, validation_features, validation_codes))
+
+
+_FLATTEN = 0.5
+
+
+def fit_gcn(
+    features: Array,
+    codes: Array,
+    validation_features: Array,
+    validation_codes: Array,
+    *,
+    epochs: int = 30,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+) -> Network:
+    """From (n, K, 10) features and (n,) person codes. It starts as LDA, and keeps the epoch that validates best."""
+    jax = require("jax", extra="train")
+    start = fit_lda(features, codes, validation_features, validation_codes)
+    rows, counts = start.standardise(features), np.bincount(codes)
+    order, firsts, repeated = np.argsort(codes, kind="stable"), np.cumsum(counts) - counts, np.flatnonzero(counts > 1)
+    people_per_batch = min(_PEOPLE_PER_BATCH, len(repeated))
+    scale = np.sqrt(np.mean((rows.reshape(len(rows), -1) @ start.weights["linear"]) ** 2))
+    discriminants = start.weights["linear"] / scale
+
+    def assemble(trained: Weights) -> Weights:
+        # Adam's equal steps would wreck LDA's finely balanced weights, so it only mixes their outputs.
+        return {name: array for name, array in trained.items() if name != "mix"} | {
+            "linear": discriminants @ trained["mix"]
+        }
+
+    def draw_batch(rng: np.random.Generator) -> Array:
+        people = rng.choice(repeated, people_per_batch, replace=False)
+        one = rng.integers(counts[people])
+        other = (one + rng.integers(1, counts[people])) % counts[people]
+        return rows[order[np.r_[firsts[people] + one, firsts[people] + other]]]
+
+    def finished(trained: Weights) -> Network:
+        return replace(start, weights={name: as_stored(array) for name, array in assemble(trained).items()})
+
+    result = train(
+        _initial_weights(features.shape, start.dimension, np.random.default_rng(seed)),
+        loss=lambda trained, batch: _batch_loss(jax, forward(jax.numpy, assemble(trained), batch)),
+        draw_batch=draw_batch,
+        validate=lambda trained: _error(finished(trained), validation_features, validation_codes),
+        schedule=Schedule(epochs, max(len(rows) // (2 * people_per_batch), 10), _RATE, weight_decay=_DECAY),
+        seed=seed,
+        checkpoint=checkpoint,
+        description="Training the graph network",
+    )
+    return finished(result.weights)
+
+
+def contrastive_loss(xp: Any, similarities: Any, same_person: Any, margin: float = MARGIN) -> Any:
+    """The paper's Eq. 2, whose d is read as the cosine similarity of each pair."""
+    distances = 1 - similarities
+    return xp.mean(same_person * distances + (1 - same_person) * xp.maximum(0, margin - distances))
+
+
+def _batch_loss(jax: Any, outputs: Any) -> Any:
+    """The loss on equal numbers of the hardest match and mismatch pairs. Rows i and i + n/2 are one person."""
+    xp = jax.numpy
+    first, second = xp.split(outputs / xp.sqrt(xp.sum(outputs**2, axis=1, keepdims=True) + 1e-12), 2)
+    scores, count = first @ second.T, max(round(_HARDEST_SHARE * len(first)), 1)
+    matches = -jax.lax.top_k(-xp.diagonal(scores), count)[0]
+    mismatches = jax.lax.top_k((scores - 3 * xp.eye(len(first))).max(axis=1), count)[0]
+    return contrastive_loss(xp, xp.concatenate([matches, mismatches]), np.repeat([1.0, 0.0], count))
+
+
+def _initial_weights(shape: tuple[int, ...], dimension: int, rng: np.random.Generator) -> Weights:
+    _, nodes, descriptors = shape
+
+    def random(*shape: int) -> Array:
+        return (rng.standard_normal(shape) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
+
+    zeros = partial(np.zeros, dtype=np.float32)
+    return {
+        "mix": np.eye(dimension, dtype=np.float32),
+        "first": random(2, descriptors, _CHANNELS),
+        "first_bias": zeros((nodes, _CHANNELS)),
+        "second": random(2, _CHANNELS, _CHANNELS),
+        "second_bias": zeros((nodes, _CHANNELS)),
+        "gather": random(nodes * _CHANNELS, _SUMMARY),
+        "context": random(dimension, _SUMMARY),
+        "gather_bias": zeros(_SUMMARY),
+        "readout": zeros((_SUMMARY, dimension)),
+    }
+
+
+def _standardiser(features: Array, weights: Weights) -> Network:
+    mean, scale = (moment(features, axis=0, dtype=float).astype(np.float32) for moment in (np.mean, np.std))
+    return Network(mean, np.maximum(scale, 1e-6), weights)
+
+
+def _scatter(rows: Array) -> Array:
+    return sum((block.T @ block).astype(float) for block in np.array_split(rows, len(rows) // 2000 + 1))
+
+
+def _error(network: Network, features: Array, codes: Array) -> float:
+    return pair_scores(network.apply(features), codes).eer()
