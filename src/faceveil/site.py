@@ -11,46 +11,66 @@ from faceveil.errors import FormatError, InputError, TamperedError, WrongKeyErro
 from faceveil.files import PathLike, config_folder, read_bytes, write_bytes
 from faceveil.keys import Key
 from faceveil.site_key import storage_key
+from faceveil.vault.storage_key import StorageKey
+from faceveil.vault.wire import is_server
 
 if TYPE_CHECKING:
     from faceveil.client import Client
     from faceveil.profile import Profile
+    from faceveil.vault import Vault
+    from faceveil.vault.store import Store
 
 _VERSION = 1
+_PLACES = ("key", "storage_key", "vault")  # in site.json; a relative path starts at the site's folder
 _MAX_BYTES = 65_536
 
 
 class Site:
-    """`key` names the site key's file, and `vault` a file or URL. Both default to what `create` was given."""
+    """`key` and `storage_key` name files, and `vault` a file or URL. They default to what site.json says.
+
+    A client's machine needs the profile and the site key. A server's host needs only the storage key.
+    """
 
     def __init__(
-        self, folder: PathLike, *, key: PathLike | None = None, vault: str | None = None, token: str | None = None
+        self,
+        folder: PathLike,
+        *,
+        key: PathLike | None = None,
+        vault: str | None = None,
+        token: str | None = None,
+        storage_key: PathLike | None = None,
     ) -> None:
         self.folder = Path(folder)
         self.profile_file = self.folder / "profile.safetensors"
         self.description_file = self.folder / "site.json"
-        self._key, self._vault, self._token = key, vault, token
+        self._key, self._vault, self._token, self._storage_key = key, vault, token, storage_key
 
     @property
     def vault(self) -> str:
-        return self._vault or self._description["vault"] or str(self.folder / "vault.db")
+        return self._vault or self._place("vault") or str(self.folder / "vault.db")
 
     @property
     def key_file(self) -> Path:
-        return Path(self._key or self._description["key"] or self.key_folder / "site.key")
+        return Path(self._key or self._place("key") or self.key_folder / "site.key")
 
     @property
     def storage_key_file(self) -> Path:
-        return self.key_folder / "storage.key"
+        return Path(self._storage_key or self._place("storage_key") or self.key_folder / "storage.key")
 
     @property
     def key_folder(self) -> Path:
         return config_folder() / self._description["id"]
 
+    @property
+    def has_site_key(self) -> bool:
+        return self.profile_file.exists() and self.key_file.exists()
+
     def profile(self) -> "Profile":
         from faceveil.profile import Profile
 
         if not self.profile_file.exists():
+            if self.description_file.exists():
+                raise FormatError(f"{self.folder} holds no profile, as on a server's host. Run this on a client.")
             raise self._missing()
         return Profile.load(self.profile_file)
 
@@ -87,14 +107,21 @@ class Site:
             raise
         storage_key(key).save(self.storage_key_file)
         profile.save(self.profile_file)
-        write_bytes(self.description_file, json.dumps(self._description, indent=2).encode(), overwrite=False)
+        self.describe_in(self.folder, overwrite=False)
+
+    def describe_in(self, folder: Path, places: dict[str, str | None] | None = None, *, overwrite: bool) -> None:
+        """Write this site's site.json into a folder, with some of its places changed."""
+        content = self._description | (places or {})
+        write_bytes(folder / self.description_file.name, json.dumps(content, indent=2).encode(), overwrite=overwrite)
+        if folder == self.folder:
+            self._description = content
 
     def client(self) -> "Client":
         from faceveil.client import Client
 
         profile, current = self.profile(), Key.load(self.key_file)
         # After a rotation that was cut off, the vault may already be under the key that waits beside the old one.
-        for key in chain([current], map(Key.load, self._waiting_keys())):
+        for key in chain([current], map(Key.load, self._keys_beside("next"))):
             try:
                 client = Client(profile, key, self.vault, token=self._token, create=False)
             except WrongKeyError as error:
@@ -104,6 +131,43 @@ class Site:
                 self._replace_key(current, key)
             return client
         raise refusal
+
+    def storage_key(self) -> StorageKey:
+        """Where its file is lost, the site key makes it again."""
+        if not self._storage_key and not self.storage_key_file.exists() and self.has_site_key:
+            storage_key(Key.load(self.key_file)).save(self.storage_key_file)
+        return StorageKey.load(self.storage_key_file)
+
+    def check_database(self) -> None:
+        if is_server(self.vault):
+            raise InputError("This needs the database, not its server. Run it on the server's host, or give --vault.")
+
+    def store(self) -> "Store":
+        """The database, opened with the storage key alone."""
+        from faceveil.vault.store import Store
+
+        self.check_database()
+        try:
+            return Store(self.vault, self.storage_key())
+        except WrongKeyError:
+            if self._storage_key or not self.has_site_key:
+                raise
+        self.client().close()  # finishes a rotation that was cut off, and proves the site key
+        storage_key(Key.load(self.key_file)).save(self.storage_key_file, overwrite=True)
+        return Store(self.vault, self.storage_key())
+
+    def keyless_vault(self) -> "Vault":
+        """The database or its server, for work that needs no site key."""
+        if is_server(self.vault):
+            from faceveil.vault.remote import RemoteVault
+
+            return RemoteVault(self.vault, self._token)
+        from faceveil.vault.sql import SqlVault
+
+        return SqlVault(self.store())
+
+    def retired_keys(self) -> list[Path]:
+        return self._keys_beside("retired")
 
     def rotate_key(self) -> Path:
         """Move the vault to a new site key. Returns the file that keeps the old key, which backups still need."""
@@ -129,8 +193,13 @@ class Site:
     def _beside_key(self, key: Key, state: str) -> Path:
         return self.key_file.with_name(f"{self.key_file.name}.{key.id}.{state}")
 
-    def _waiting_keys(self) -> list[Path]:
-        return [file for file in self.key_file.parent.glob("*.next") if file.name.startswith(f"{self.key_file.name}.")]
+    def _keys_beside(self, state: str) -> list[Path]:
+        files = self.key_file.parent.glob(f"*.{state}")
+        return [file for file in files if file.name.startswith(f"{self.key_file.name}.")]
+
+    def _place(self, name: str) -> str | None:
+        place = self._description.get(name)
+        return place if not place or "://" in place else str(self.folder / place)
 
     def _missing(self) -> FormatError:
         return FormatError(f"There is no site in {self.folder}. Name one with --site, or make one with faceveil init.")
@@ -144,6 +213,7 @@ class Site:
             if content["version"] != _VERSION:
                 raise FormatError(f"{self.description_file} has a format version unknown here. Upgrade faceveil.")
             bytes.fromhex(content["id"])
-            return {"id": content["id"], **{name: content[name] and str(content[name]) for name in ("key", "vault")}}
+            places = {name: content[name] and str(content[name]) for name in _PLACES if name in content}
+            return {"version": _VERSION, "id": content["id"], **places}
         except (ValueError, KeyError, TypeError, RecursionError):
             raise FormatError(f"{self.description_file} is damaged. Restore it from a backup.") from None

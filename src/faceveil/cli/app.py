@@ -34,6 +34,13 @@ _COMMANDS = {
     "reproduce": "reproduce:reproduce",
     "serve": "serve:serve",
     "token": "token:token",
+    "unlock": "serve:unlock",
+    "events": "events:events",
+    "prune-events": "events:prune_events",
+    "prepare": "prepare:prepare",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
+    "deletions": "backup:deletions",
 }
 
 

@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
     """How far the migration of one table has come."""
 
     source: str
-    position: int
+    position: int  # people handled so far; the entries stored with a checkpoint are the last of them
 
 
 class Vault(Protocol):
@@ -60,6 +60,9 @@ class Vault(Protocol):
     def revoke(self, subject: str) -> None: ...
 
     def delete(self, subject: str) -> None: ...
+
+    def unlock(self, subject: str) -> None:
+        """Forget the failed attempts that a server has counted."""
 
     def enrolments(self) -> Iterator[Enrolment]: ...
 

@@ -1,24 +1,32 @@
 """Connections to SQLite or PostgreSQL, and their failures as faceveil errors."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Table, create_engine, event, exc, make_url, text
 
 from faceveil.errors import FormatError, InputError, StorageError, require
 from faceveil.files import PathLike, write_bytes
 
 _LOCK_SECONDS = 60
-_CONNECT_SECONDS = 10
-_SETUP_LOCK = 0x66616365
+# Without these, a database host that vanishes would hold a call for as long as TCP likes.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+_POSTGRES_LOCK = text(
+    "SELECT set_config('synchronous_commit', coalesce(:synchronous, current_setting('synchronous_commit')), true), "
+    "(SELECT count(pg_advisory_xact_lock(name)) FROM unnest(CAST(:names AS bigint[])) AS name)"
+)
 _SQLITE_SETTINGS = (
     "page_size = 16384",  # 4 KB pages would hold one 512-d row each, half empty
     "journal_mode = WAL",
-    "synchronous = FULL",
     "secure_delete = ON",
     "cache_size = -65536",
     "journal_size_limit = 67108864",
@@ -26,19 +34,24 @@ _SQLITE_SETTINGS = (
 
 
 class Database:
-    def __init__(self, location: PathLike, *, create: bool) -> None:
+    def __init__(self, location: PathLike, *, create: bool, durable: bool = True) -> None:
+        """Unless `durable`, a commit after `lock` does not wait for the disk. It survives a kill, not a power cut."""
+        self._durable = durable
         url = _url(os.fspath(location))
-        self.file = Path(url.database or "").resolve() if url.get_backend_name() == "sqlite" else None
+        self.file = file_of(location)
         self.name = str(url.database) if self.file else url.set(query={}).render_as_string(hide_password=True)
         if self.file is None:
             require("psycopg", extra="postgres")
-            options: dict[str, Any] = {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
+            options: dict[str, Any] = {"connect_args": _POSTGRES_TIMEOUTS, "pool_pre_ping": True}
         else:
             self._touch(self.file, create)
             url, options = url.set(database=str(self.file)), {"connect_args": {"timeout": _LOCK_SECONDS}}
         self.engine = create_engine(url, hide_parameters=True, **options)
         if self.file:
-            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "connect", self._configure_sqlite)
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -54,13 +67,26 @@ class Database:
         except exc.TimeoutError:
             raise StorageError(f"The vault {self.name} is too busy to answer. Retry in a moment.") from None
 
-    def lock_for_setup(self, connection: Connection) -> None:
-        """Keep other processes from creating the tables at the same time."""
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
+    def lock(self, connection: Connection, names: Iterable[bytes]) -> None:
+        """Begin a transaction that waits for every other, in any process, that locked one of these names."""
+        if self.file:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return
+        # Taken in one order everywhere, the locks cannot deadlock.
+        numbers = sorted({int.from_bytes(name[:8], signed=True) for name in names})
+        connection.execute(_POSTGRES_LOCK, {"names": numbers, "synchronous": None if self._durable else "off"})
+
+    def snapshot(self, connection: Connection) -> None:
+        """Begin a transaction whose reads all see one moment."""
+        connection.exec_driver_sql("BEGIN" if self.file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def insert(self, table: Table) -> Any:
         """An insert that can say what to do on a conflict."""
         return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
+
+    def _configure_sqlite(self, connection: Any, _record: Any) -> None:
+        for setting in (*_SQLITE_SETTINGS, f"synchronous = {'FULL' if self._durable else 'NORMAL'}"):
+            connection.execute(f"PRAGMA {setting}")
 
     def _touch(self, file: Path, create: bool) -> None:
         if file.exists():
@@ -73,11 +99,17 @@ class Database:
             return  # another process made it first
 
 
+def file_of(location: PathLike) -> Path | None:
+    """The SQLite file at a location, or None for PostgreSQL."""
+    url = _url(os.fspath(location))
+    return Path(url.database or "").resolve() if url.get_backend_name() == "sqlite" else None
+
+
 def without_password(location: str) -> str:
     """The location in a form that can be written down and used from any folder."""
+    if (file := file_of(location)) is not None:
+        return str(file)
     url = _url(location)
-    if url.get_backend_name() == "sqlite":
-        return str(Path(url.database or "").resolve())
     query = {name: value for name, value in url.query.items() if "password" not in name}
     return URL.create("postgresql", url.username, None, url.host, url.port, url.database, query).render_as_string()
 
@@ -95,8 +127,3 @@ def _url(location: str) -> URL:
     if url.drivername != "sqlite":
         raise InputError(f"A vault cannot live at {url.drivername}://. Give a file, or a postgresql or https URL.")
     return url
-
-
-def _configure_sqlite(connection: Any, _record: Any) -> None:
-    for setting in _SQLITE_SETTINGS:
-        connection.execute(f"PRAGMA {setting}")

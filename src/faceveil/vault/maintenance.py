@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sqlalchemy import bindparam
 
 from faceveil.progress import progress
+from faceveil.vault import checkpoints, tokens
 from faceveil.vault.purge import purge
 from faceveil.vault.scan import changed_rows, count_changed, opened
 from faceveil.vault.schema import records
@@ -30,6 +31,8 @@ def rekey(store: Store, key: StorageKey, convert: Callable[[list[Record]], list[
                 ]
                 connection.execute(_RESEAL, changes)
                 advance(len(rows))
+        tokens.reseal(connection, store.sealer, sealer)
+        checkpoints.reseal(connection, store.sealer, sealer)
         store.write_settings(connection, settings, sealer)
     store.sealer = sealer
 

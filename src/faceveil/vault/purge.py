@@ -2,9 +2,12 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
+
+from sqlalchemy import Connection
 
 from faceveil.errors import StorageError
 from faceveil.vault.database import Database
@@ -12,6 +15,7 @@ from faceveil.vault.database import Database
 TRACE_BYTES = 16
 
 _CHUNK_BYTES = 1 << 18
+_PATIENCE_SECONDS = 10
 
 # Closing any handle on a file drops this process's SQLite locks on it, so these stay open while the file exists.
 _handles: dict[tuple[int, int], BinaryIO] = {}
@@ -30,13 +34,23 @@ def purge(database: Database, traces: Sequence[bytes] | None) -> None:
         with database.connect() as connection:
             if rebuild:
                 connection.exec_driver_sql(rebuild)
-            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            if not _empty_journal(connection):
                 raise StorageError(
                     f"The change is made, but another program is reading {database.name}, so the old bytes remain in "
                     "its files. Close that program, then run faceveil repair."
                 )
         if not _holds_any(database.file, traces or ()):
             return
+
+
+def _empty_journal(connection: Connection) -> bool:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    # SQLite waits for readers and writers by itself, but gives up at once on meeting another checkpoint.
+    while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def _holds_any(file: Path, traces: Sequence[bytes]) -> bool:

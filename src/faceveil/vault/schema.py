@@ -1,6 +1,6 @@
 """The vault's tables, the same on SQLite and PostgreSQL."""
 
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import DDL, BigInteger, Column, Integer, LargeBinary, MetaData, String, Table, event
 
 VERSION = 1
 
@@ -27,17 +27,47 @@ records = Table(
     Column("subject_hash", LargeBinary, nullable=False, unique=True),
     Column("sealed", LargeBinary, nullable=False),
 )
+# PostgreSQL would otherwise try to compress every 512-d row, then move it to a second table.
+_KEEP_INLINE = DDL("ALTER TABLE %(table)s SET (toast_tuple_target = 8160)").execute_if(dialect="postgresql")
+event.listen(records, "after_create", _KEEP_INLINE)
 
 removals = Table(
     "faceveil_removals",
     metadata,
     Column("revision", RowId, primary_key=True, autoincrement=False),
     Column("record_id", BigInteger, nullable=False),
+    Column("time", BigInteger, nullable=False),  # seconds since 1970
 )
 
 checkpoints = Table(
     "faceveil_checkpoints",
     metadata,
-    Column("source", String, primary_key=True),
+    Column("source_hash", LargeBinary, primary_key=True),
     Column("position", BigInteger, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),  # the source, from which a new key makes a new hash
+)
+
+tokens = Table(
+    "faceveil_tokens",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+failures = Table(
+    "faceveil_failures",
+    metadata,
+    Column("record_id", BigInteger, nullable=False, index=True),
+    Column("time", BigInteger, nullable=False),  # milliseconds since 1970
+)
+
+events = Table(
+    "faceveil_events",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("time", BigInteger, nullable=False),  # milliseconds since 1970
+    Column("token_id", String, nullable=False),
+    Column("action", String, nullable=False),
+    Column("record_id", BigInteger),  # means nothing once that record is deleted
+    Column("outcome", String, nullable=False),
 )

@@ -27,9 +27,11 @@ _CLAIM = (
 
 
 class Store:
-    def __init__(self, location: PathLike, key: StorageKey, new: Settings | None = None) -> None:
+    def __init__(
+        self, location: PathLike, key: StorageKey, new: Settings | None = None, *, durable: bool = True
+    ) -> None:
         """Open the vault at a path or a URL. Where there is none, `new` settings create it."""
-        self.database = Database(location, create=new is not None)
+        self.database = Database(location, create=new is not None, durable=durable)
         try:
             self.vault_id = self._vault_id(key, new)
             self.sealer = Sealer(key, self.vault_id)
@@ -39,20 +41,27 @@ class Store:
             raise
 
     def close(self) -> None:
-        self.database.engine.dispose()
+        self.database.close()
 
     def settings(self) -> Settings:
-        content = self.sealer.box.open(self._header().sealed, _SETTINGS_CONTEXT)
+        with self.database.connect() as connection:
+            return self.state(connection)[1]
+
+    def state(self, connection: Connection) -> tuple[int, Settings]:
+        """The revision and the settings, as this connection sees them."""
+        row = self.header(connection)
+        content = self.sealer.box.open(row.sealed, _SETTINGS_CONTEXT)
         if content is None:
             raise TamperedError(f"The header of the vault {self.database.name} was altered. Restore a backup.")
-        return Settings(**json.loads(content))
+        return row.revision, Settings(**json.loads(content))
 
     def write_settings(self, connection: Connection, settings: Settings, sealer: Sealer) -> None:
         connection.execute(header.update().values(key_id=sealer.key_id, sealed=_sealed(settings, sealer)))
 
     def revision(self) -> int:
         """The number of the latest change. Fails if the key has been rotated since the vault was opened."""
-        return int(self._header().revision)
+        with self.database.connect() as connection:
+            return int(self.header(connection).revision)
 
     @contextmanager
     def writing(self, changes: int = 1) -> Iterator[tuple[Connection, range]]:
@@ -67,9 +76,9 @@ class Store:
             yield connection, range(last - changes + 1, last + 1)
             connection.commit()
 
-    def _header(self) -> Any:
-        with self.database.connect() as connection:
-            row = connection.execute(_HEADER).first()
+    def header(self, connection: Connection) -> Any:
+        """The header's row. Fails if the key has been rotated since the vault was opened."""
+        row = connection.execute(_HEADER).first()
         if row is None or row.key_id != self.sealer.key_id:
             raise self._wrong_key()
         return row
@@ -83,7 +92,7 @@ class Store:
     def _vault_id(self, key: StorageKey, new: Settings | None) -> bytes:
         with self.database.connect() as connection:
             if new is not None and not inspect(connection).has_table(header.name):
-                self.database.lock_for_setup(connection)
+                self.database.lock(connection, [b"setup"])
                 metadata.create_all(connection)
                 if connection.execute(_HEADER).first() is None:
                     vault_id = secrets.token_bytes(16)

@@ -1,0 +1,89 @@
+"""Commands against the loss of a vault: backup, restore and deletions."""
+
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from faceveil import deployment
+from faceveil.cli.host import group, with_host
+from faceveil.cli.output import JsonOption, emit
+from faceveil.errors import InputError
+from faceveil.site import Site
+from faceveil.vault import deletions as lists
+from faceveil.vault.backup import copy_vault
+
+deletions = group(
+    "Keep a list of deletions outside the vault, and apply it to a restored one.\n\n"
+    "Example: faceveil deletions save deletions.json"
+)
+
+ListArgument = Annotated[Path, typer.Argument(help="The list's file.", show_default=False)]
+
+
+@with_host
+def backup(site: Site, file: Annotated[Path, typer.Argument(help="A new file.", show_default=False)]) -> None:
+    """Copy the vault as it stands, tokens and events included, while servers keep running. The copy holds no key.
+
+    Example: faceveil backup monday.db --site site/
+    """
+    with closing(site.store()) as store:
+        print(f"Wrote {copy_vault(store, file):,} subjects to {file}.")
+
+
+@with_host
+def restore(
+    site: Site,
+    file: Annotated[Path, typer.Argument(help="A file from faceveil backup.", show_default=False)],
+    deletions_file: Annotated[
+        Path | None, typer.Option("--deletions", help="The latest list from faceveil deletions save.")
+    ] = None,
+    no_deletions: Annotated[
+        bool, typer.Option("--no-deletions", help="Restore everyone, even those deleted since the backup.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Make the site's vault, or the one in --vault, from a backup. It never overwrites a vault.
+
+    Example: faceveil restore monday.db --deletions deletions.json --site site/
+    """
+    if (deletions_file is None) != no_deletions:
+        raise InputError(
+            "A backup still holds the people and tokens that were deleted or revoked since. "
+            "Give either --deletions FILE, to take them out, or --no-deletions."
+        )
+    subjects, applied = deployment.restore(site, file, deletions_file)
+    emit(as_json, {"subjects": subjects} | asdict(applied), f"Restored {subjects:,} subjects. {_summary(applied)}")
+
+
+@deletions.command()
+@with_host
+def save(site: Site, file: ListArgument) -> None:
+    """Write the list of all that was deleted, renewed or revoked, or bring it up to date. It holds no subject id.
+
+    Example: faceveil deletions save deletions.json --site site/
+    """
+    with closing(site.store()) as store:
+        saved = lists.save(store, file)
+    print(f"{file} lists {len(saved.endings):,} changes to subjects and {len(saved.revoked_tokens):,} revoked tokens.")
+
+
+@deletions.command()
+@with_host
+def apply(site: Site, file: ListArgument, as_json: JsonOption = False) -> None:
+    """Apply the list to a vault that was restored by other means, such as pg_restore.
+
+    Example: faceveil deletions apply deletions.json --site site/
+    """
+    with closing(site.store()) as store:
+        applied = lists.apply(store, lists.load(store, file))
+    emit(as_json, asdict(applied), _summary(applied))
+
+
+def _summary(applied: lists.Applied) -> str:
+    return (
+        f"Deleted {applied.deleted:,} again, revoked {applied.revoked:,} whose template was outdated, "
+        f"and revoked {applied.revoked_tokens:,} tokens."
+    )

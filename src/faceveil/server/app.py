@@ -1,0 +1,61 @@
+"""The ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from fastapi import FastAPI, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from faceveil import __version__
+from faceveil.errors import Error
+from faceveil.files import PathLike
+from faceveil.server import refusals
+from faceveil.server.metrics import Metrics
+from faceveil.server.operations import OPERATIONS
+from faceveil.server.route import GuardedRoute
+from faceveil.server.service import Service
+from faceveil.vault.attempts import Limit
+from faceveil.vault.storage_key import StorageKey
+
+
+def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> FastAPI:
+    """A server for the vault at a path or a postgresql:// URL."""
+    service, metrics = Service(vault, key, limit or Limit()), Metrics()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(service):
+            yield
+
+    app = FastAPI(
+        title="faceveil",
+        version=__version__,
+        summary="Stores and compares protected face templates. Paths under /v1 keep their meaning in every release.",
+        lifespan=lifespan,
+        docs_url=None,  # those pages load scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.router.routes.extend(GuardedRoute(operation, service, metrics) for operation in OPERATIONS)
+
+    @app.get("/health", operation_id="health")
+    async def health() -> Response:
+        """The process is alive."""
+        return JSONResponse({"status": "alive"})
+
+    @app.get("/ready", operation_id="ready", responses={503: refusals.DESCRIBED[503]})
+    def ready() -> Response:
+        """The database answers, and the server's key is the vault's."""
+        try:
+            service.store.settings()
+        except Error as error:
+            return refusals.refuse(error, service.store.database.name, trusted=False)
+        return JSONResponse({"status": "ready"})
+
+    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
+    def prometheus_metrics() -> Response:
+        """Counts and times of all workers, for Prometheus."""
+        return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return app

@@ -1,0 +1,143 @@
+"""What the server does. Each function's signature and docstring become its entry in the OpenAPI description."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Annotated, Any, NamedTuple, cast
+
+import numpy as np
+from fastapi import Depends
+from fastapi.security import HTTPBearer
+
+from faceveil.embeddings import Array, unit
+from faceveil.errors import AccessError, AlreadyEnrolledError, DimensionError
+from faceveil.server import messages
+from faceveil.server.service import Call
+from faceveil.template import VALUE_TYPE, Template, Ticket
+from faceveil.vault import Checkpoint
+from faceveil.vault.attempts import Attempt, Ruling
+from faceveil.vault.scan import changed_rows, opened
+from faceveil.vault.sql import enrolment
+from faceveil.vault.wire import MAX_BATCH_BYTES, MAX_BODY_BYTES, encode
+
+Caller = Annotated[Call, Depends(HTTPBearer(description="A token from faceveil token create."))]
+
+
+async def ticket(call: Caller, body: messages.SubjectRequest) -> messages.TicketReply:
+    """The subject's wrapped record key, with which a client protects a probe."""
+    found = cast(Ticket, await call.attempt(Attempt(call.secret, body.subject)))
+    return messages.TicketReply(key_id=encode(found.key_id), wrapped_key=encode(found.wrapped_key))
+
+
+async def verify(call: Caller, body: messages.VerifyRequest) -> messages.VerifyReply:
+    """Compare a protected probe with the subject's template, at the vault's threshold."""
+    attempt = Attempt(call.secret, body.subject, body.key_id, _unit_rows(call, [body.probe])[0])
+    decision, threshold = cast(Ruling, await call.attempt(attempt))
+    score = decision.score if call.token.scores else None
+    return messages.VerifyReply(matched=decision.matched, threshold=threshold, score=score)
+
+
+def vault(call: Caller) -> messages.VaultReply:
+    """The key, profile and threshold that the vault is bound to."""
+    return messages.VaultReply(vault_key_id=call.vault.key_id, **asdict(call.vault.settings()))
+
+
+def enroll(call: Caller, body: messages.TemplateRequest) -> messages.Done:
+    """Enrol one new subject. Sending the same template again succeeds, and changes nothing."""
+    if call.vault.enroll(_entries(call, [body])):
+        raise AlreadyEnrolledError(f"{body.subject!r} is already enrolled. Use renew to replace their template.")
+    return messages.Done()
+
+
+def enroll_many(call: Caller, body: messages.BatchRequest) -> messages.BatchReply:
+    """Enrol the new subjects and store the checkpoint, in one transaction."""
+    checkpoint = body.checkpoint and Checkpoint(body.checkpoint.source, body.checkpoint.position)
+    return messages.BatchReply(already_enrolled=call.vault.enroll(_entries(call, body.people), checkpoint))
+
+
+def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.CheckpointReply:
+    """How many people of a table have been handled; 0 for a new table."""
+    return messages.CheckpointReply(position=call.vault.position(body.source))
+
+
+def renew(call: Caller, body: messages.TemplateRequest) -> messages.Done:
+    """Replace a subject's template. This lifts a revocation, and clears their failed attempts."""
+    call.vault.renew(*_entries(call, [body])[0])
+    return messages.Done()
+
+
+def revoke(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+    """Destroy a subject's template, and block them until they are renewed."""
+    call.vault.revoke(body.subject)
+    return messages.Done()
+
+
+def delete(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+    """Remove a subject's template, key and id."""
+    call.vault.delete(body.subject)
+    return messages.Done()
+
+
+def unlock(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+    """Clear a subject's failed attempts."""
+    call.vault.unlock(body.subject)
+    return messages.Done()
+
+
+def list_subjects(call: Caller, body: messages.ListRequest) -> messages.ListReply:
+    """One page of the subjects, the longest unchanged first."""
+    store = call.service.store
+    cursor = body.cursor or messages.Cursor(after=0, until=store.revision())
+    with store.database.connect() as connection:
+        rows = next(changed_rows(connection, cursor.after, cursor.until), ())
+    if rows or body.cursor is None:
+        call.log("list", "ok")
+    people = [messages.Enrolment(**vars(enrolment(record))) for record in opened(store, rows)[1]]
+    following = messages.Cursor(after=rows[-1].revision, until=cursor.until) if rows else None
+    return messages.ListReply(people=people, cursor=following)
+
+
+def threshold(call: Caller, body: messages.ThresholdRequest) -> messages.Done:
+    """Change the threshold of every worker. The token also needs the scores permission."""
+    if not call.token.scores:
+        raise AccessError("Whoever moves the threshold can work out scores. Use an admin token made with --scores.")
+    call.vault.set_threshold(body.threshold)
+    return messages.Done()
+
+
+def _entries(call: Call, people: Sequence[messages.Person]) -> list[tuple[str, Template]]:
+    rows = _unit_rows(call, [person.values for person in people]).astype(VALUE_TYPE, copy=False)
+    return [
+        (person.subject, Template(person.key_id, person.wrapped_key, person.weight, row.tobytes()))
+        for person, row in zip(people, rows, strict=True)
+    ]
+
+
+def _unit_rows(call: Call, vectors: list[bytes]) -> Array:
+    """(n, k). No client is trusted to have normalised them: a long vector would raise its scores."""
+    dimension = call.service.dimension
+    if any(len(vector) != dimension * VALUE_TYPE.itemsize for vector in vectors):
+        raise DimensionError(f"This vault takes vectors of {dimension} float32 values. Use the site's profile.")
+    return unit(np.frombuffer(b"".join(vectors), VALUE_TYPE).reshape(-1, dimension))
+
+
+class Operation(NamedTuple):
+    name: str
+    scope: str
+    run: Callable[..., Any]
+    max_bytes: int = MAX_BODY_BYTES
+
+
+OPERATIONS = (
+    Operation("ticket", "verify", ticket),
+    Operation("verify", "verify", verify),
+    Operation("vault", "verify", vault),
+    Operation("enroll", "enrol", enroll),
+    Operation("enroll-many", "enrol", enroll_many, MAX_BATCH_BYTES),
+    Operation("checkpoint", "enrol", checkpoint),
+    Operation("renew", "admin", renew),
+    Operation("revoke", "admin", revoke),
+    Operation("delete", "admin", delete),
+    Operation("unlock", "admin", unlock),
+    Operation("list", "admin", list_subjects),
+    Operation("threshold", "admin", threshold),
+)

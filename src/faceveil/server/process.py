@@ -1,0 +1,108 @@
+"""Running the server: where it may listen, its workers, and a clean stop."""
+
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import ssl
+import threading
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import uvicorn
+
+from faceveil.errors import FormatError, InputError, StorageError
+from faceveil.server.protocol import BoundedProtocol
+from faceveil.vault.attempts import Limit
+from faceveil.vault.storage_key import StorageKey
+from faceveil.vault.wire import is_loopback
+
+_WORKER_SETTINGS = "FACEVEIL_WORKER"  # workers are new processes, which get their settings through the environment
+_SHUTDOWN_SECONDS = 30
+_IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so they are the ones to close it
+
+
+@dataclass(frozen=True)
+class Listener:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    certificate: Path | None = None
+    private_key: Path | None = None
+    behind_tls_proxy: bool = False
+
+    def __post_init__(self) -> None:
+        if self.private_key and not self.certificate:
+            raise InputError("A TLS key needs its certificate. Add --tls-cert.")
+        if not (is_loopback(self.host) or self.certificate or self.behind_tls_proxy):
+            raise InputError(
+                f"Serving on {self.host!r} without TLS would show tokens and ids to the network. "
+                "Give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy provides TLS."
+            )
+
+    def check(self) -> None:
+        """Fail here, with the reason, and not in every worker."""
+        if self.certificate:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.certificate, self.private_key, "")
+            except OSError as error:
+                raise FormatError(
+                    f"Cannot load the TLS certificate {self.certificate} and its key: {error.strerror}. "
+                    "Give PEM files, and a key without a passphrase."
+                ) from None
+        try:
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            socket.create_server((self.host, self.port), family=family).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {self.host}: {error.strerror}. Choose another --host or --port."
+            ) from None
+
+
+def serve(vault: str, key_file: Path, listener: Listener, limit: Limit, workers: int = 1) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
+    listener.check()
+    os.environ[_WORKER_SETTINGS] = json.dumps({"vault": vault, "key_file": str(key_file), "limit": asdict(limit)})
+    # uvicorn raises the signal again after its clean stop, which would turn that into a failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        if workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="faceveil-metrics-"))
+        try:
+            uvicorn.run(
+                f"{__name__}:worker_app",
+                factory=True,
+                host=listener.host,
+                port=listener.port,
+                workers=workers,
+                ssl_certfile=listener.certificate,
+                ssl_keyfile=listener.private_key,
+                http=BoundedProtocol,
+                ws="none",
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+                timeout_worker_healthcheck=_SHUTDOWN_SECONDS,
+            )
+        except SystemExit:
+            raise StorageError("The server could not start. The lines above say why.") from None
+
+
+def worker_app() -> Any:
+    from faceveil.server.app import create_app
+
+    settings = json.loads(os.environ[_WORKER_SETTINGS])
+    if (parent := multiprocessing.parent_process()) is not None:
+        threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
+    return create_app(settings["vault"], StorageKey.load(settings["key_file"]), Limit(**settings["limit"]))
+
+
+def _stop_after(parent: multiprocessing.process.BaseProcess) -> None:
+    """A killed supervisor must not leave workers that hold the port."""
+    parent.join()
+    signal.raise_signal(signal.SIGTERM)

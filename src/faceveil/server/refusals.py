@@ -1,0 +1,70 @@
+"""Errors as HTTP replies."""
+
+import logging
+from typing import Any
+
+from fastapi.responses import JSONResponse
+
+from faceveil import errors
+from faceveil.server.messages import Refusal
+from faceveil.vault.attempts import LockedOutError, public_name
+from faceveil.vault.tokens import InvalidTokenError
+
+_log = logging.getLogger("uvicorn.error")
+
+
+class TooLargeError(errors.InputError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The request's body is over the limit of {limit:,} bytes. Send less at a time.")
+
+
+class ForeignKeyError(errors.WrongKeyError):
+    """The client's key is the wrong one. Any other WrongKeyError here is about the server's."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This client's key is not the vault's: it is another site's, or rotate-key has retired it. "
+            "Use the site's current key."
+        )
+
+
+# The first row that fits gives the status.
+_STATUSES: tuple[tuple[Any, int, str], ...] = (
+    (InvalidTokenError, 401, "The token is missing, wrong or revoked."),
+    (errors.AccessError, 403, "The token lacks the scope or the permission."),
+    (errors.UnknownSubjectError, 404, "Nobody is enrolled under that id."),
+    (
+        errors.AlreadyEnrolledError | errors.RevokedError | errors.ConflictError | ForeignKeyError,
+        409,
+        "The subject is already enrolled, revoked or just renewed, or the client's key is retired.",
+    ),
+    (TooLargeError, 413, "The body is too large."),
+    (errors.InputError, 422, "The body is malformed."),
+    (errors.TooManyAttemptsError, 429, "The subject has failed too many verifications; see Retry-After."),
+    (errors.StorageError | errors.WrongKeyError, 503, "The database failed, or the server's key is retired."),
+    (errors.Error, 500, "The vault is damaged."),
+)
+
+DESCRIBED: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": meaning} for _, status, meaning in _STATUSES
+}
+
+
+def refuse(error: errors.Error, vault_name: str, *, trusted: bool) -> JSONResponse:
+    """Only a caller with a good token learns why the database failed, and no caller learns where it is."""
+    status = next(status for kind, status, _ in _STATUSES if isinstance(error, kind))
+    message, headers = str(error), {}
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif isinstance(error, LockedOutError):
+        headers["Retry-After"] = str(error.seconds)
+    elif status >= 500:
+        if isinstance(error, errors.WrongKeyError):
+            message = "rotate-key has retired the server's storage key. Give the server the new one, and restart it."
+            _log.error(message)
+        else:
+            # That message may name a subject, and a deletion cannot reach this log.
+            _log.error("A row or the header was altered." if isinstance(error, errors.TamperedError) else message)
+            hidden = "The server's database has failed. Retry; the server's log gives the cause."
+            message = message.replace(vault_name, "behind the server") if trusted else hidden
+    return JSONResponse({"error": public_name(error), "message": message}, status, headers)

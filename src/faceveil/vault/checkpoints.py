@@ -1,0 +1,30 @@
+"""How far each table's migration has come. A source is a hash of its ids, so it is hidden as an id is."""
+
+from sqlalchemy import Connection, select
+
+from faceveil.vault import Checkpoint
+from faceveil.vault.schema import checkpoints
+from faceveil.vault.storage_key import Sealer
+
+_CONTEXT = b"checkpoint"
+
+
+def save(connection: Connection, sealer: Sealer, checkpoint: Checkpoint) -> None:
+    name, sealed = _hash(sealer, checkpoint.source), sealer.box.seal(checkpoint.source.encode(), _CONTEXT)
+    connection.execute(checkpoints.delete().where(checkpoints.c.source_hash == name))
+    connection.execute(checkpoints.insert(), {"source_hash": name, "position": checkpoint.position, "sealed": sealed})
+
+
+def position(connection: Connection, sealer: Sealer, source: str) -> int:
+    query = select(checkpoints.c.position).where(checkpoints.c.source_hash == _hash(sealer, source))
+    return connection.scalar(query) or 0
+
+
+def reseal(connection: Connection, old: Sealer, new: Sealer) -> None:
+    for row in connection.execute(checkpoints.delete().returning(checkpoints)).all():
+        if (source := old.box.open(row.sealed, _CONTEXT)) is not None:
+            save(connection, new, Checkpoint(source.decode(), row.position))
+
+
+def _hash(sealer: Sealer, source: str) -> bytes:
+    return sealer.subject_hash("\0" + source)  # no subject id holds a control character

@@ -1,0 +1,84 @@
+"""A server's event log. It names people only by row id, so deleting a record takes its subject out of the log."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from faceveil.vault.schema import events, records
+from faceveil.vault.store import Store
+
+_APPEND = events.insert()
+_PRUNED_AT_ONCE = 20_000  # so that verifications never wait long for the write lock
+
+
+class Entry(NamedTuple):
+    token_id: str
+    action: str
+    record_id: int | None
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Event:
+    time: datetime
+    token: str
+    action: str
+    record: int | None
+    subject: str | None  # None if the record has been deleted, or there was none
+    outcome: str
+
+
+def milliseconds() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def append(connection: Connection, entries: Sequence[Entry]) -> None:
+    if entries:
+        now = milliseconds()
+        connection.execute(_APPEND, [{"time": now, **entry._asdict()} for entry in entries])
+
+
+def latest(
+    store: Store,
+    limit: int,
+    *,
+    record_id: int | None = None,
+    token_id: str | None = None,
+    since: datetime | None = None,
+) -> list[Event]:
+    """The last `limit` events that fit every filter, the oldest first."""
+    query = select(events, records.c.subject_hash, records.c.sealed)
+    query = query.outerjoin(records, records.c.id == events.c.record_id).order_by(events.c.id.desc()).limit(limit)
+    if record_id is not None:
+        query = query.where(events.c.record_id == record_id)
+    if token_id is not None:
+        query = query.where(events.c.token_id == token_id)
+    if since is not None:
+        query = query.where(events.c.time >= _stored(since))
+    found = []
+    with store.database.connect() as connection:
+        for row in connection.execute(query.execution_options(yield_per=1000)):
+            record = store.sealer.open(row.sealed, row.subject_hash)
+            moment, subject = datetime.fromtimestamp(row.time / 1000, UTC), record.subject if record else None
+            found.append(Event(moment, row.token_id, row.action, row.record_id, subject, row.outcome))
+    return found[::-1]
+
+
+def prune(store: Store, before: datetime) -> int:
+    """Remove the older events. Returns how many."""
+    old, removed = events.c.time < _stored(before), 0
+    with store.database.connect() as connection:
+        first, last = connection.execute(select(func.min(events.c.id), func.max(events.c.id)).where(old)).one()
+        for start in range(first or 0, (last or -1) + 1, _PRUNED_AT_ONCE):
+            part = events.c.id.between(start, start + _PRUNED_AT_ONCE - 1)
+            removed += connection.execute(events.delete().where(part, old)).rowcount
+            connection.commit()
+    return removed
+
+
+def _stored(moment: datetime) -> int:
+    return int(moment.timestamp() * 1000)
