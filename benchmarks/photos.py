@@ -35,9 +35,21 @@ def run(size: Size, folder: Path) -> Iterator[Result]:
     if not (originals := sorted(data.glob("photos/london/*/*.jpg"))):
         print("Skipped the photo benchmarks: FACEVEIL_DATA has no photos/london.", file=sys.stderr)
         return
+    yield _verify(*originals[:2], folder / "verify")
     yield from _compare(originals, PHOTOS[size], (400, 400), 40, folder / "portraits")
     if PHONE_PHOTOS[size]:
         yield from _compare(originals, PHONE_PHOTOS[size], (3000, 4000), 2, folder / "phone")
+
+
+def _verify(enrolled: Path, probe: Path, folder: Path) -> Result:
+    folder.mkdir(parents=True)
+    for words in (("init", enrolled.parent, "--model", "dlib"), ("enroll", "alice", enrolled)):
+        measure_command(*FACEVEIL, *words, folder=folder)
+    ours = measure_command(*FACEVEIL, "verify", "alice", probe, folder=folder, repeats=3)
+    theirs = measure_command(sys.executable, "-c", _PLAIN_LOOP, *model_files("dlib"), probe, folder=folder, repeats=3)
+    return Result(
+        "verify a photo", "CLI", "400 x 400", ours, PEER, theirs, "the loop only embeds: it opens no database"
+    )
 
 
 def _compare(

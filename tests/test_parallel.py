@@ -80,6 +80,15 @@ def test_a_killed_local_worker_is_an_error_and_the_next_call_works():
     assert list(map_tasks(abs, [-1])) == [1]
 
 
+def test_workers_end_when_their_parent_is_killed():
+    script = (
+        "import os, time; from faceveil.parallel import map_tasks; parent = os.getpid();"
+        "list(map_tasks(lambda _: (os.kill(parent, 9), time.sleep(90)), [0]))"
+    )
+    # The workers share the pipes, so this returns only once they are gone.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == -9
+
+
 def test_threads_keep_the_order_too():
     results = list(map_threads(lambda task: (task, threading.current_thread()), range(50)))
     assert [task for task, _ in results] == list(range(50))

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -73,9 +75,22 @@ def _local_workers() -> Iterator[tuple[Callable[..., Any], int]]:
     from loky.process_executor import TerminatedWorkerError
 
     try:
-        yield get_reusable_executor(cores(), env=_ONE_THREAD).submit, cores()
+        pool = get_reusable_executor(cores(), initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+        yield pool.submit, cores()
     except TerminatedWorkerError:
         raise Error("A worker process was killed, perhaps for lack of memory. Free some and run this again.") from None
+
+
+def _follow_parent(parent: int) -> None:
+    """End this worker if its parent is killed: it could wait for ever on a half-sent task."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # on Windows a launcher may stand between the two
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

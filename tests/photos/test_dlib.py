@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from faceveil import embedders, errors
+from faceveil.embedders.photo import dlib_recogniser
 from faceveil.embeddings import unit
 
 NETWORK, LANDMARKS = "dlib_face_recognition_resnet_model_v1.dat", "shape_predictor_5_face_landmarks.dat"
@@ -54,6 +55,22 @@ def test_a_folder_of_the_same_weights_is_the_same_model_and_changed_weights_are_
         embedders.load_model(tmp_path).network.recogniser.describe(chip)
 
 
+def test_the_saved_detector_equals_the_built_in_one_and_a_damaged_one_is_replaced(dlib_weights, tmp_path, monkeypatch):
+    monkeypatch.setattr(dlib_recogniser, "user_cache_path", lambda _: tmp_path)
+    pixels = np.random.default_rng(0).integers(0, 256, (120, 120, 3), dtype=np.uint8)
+
+    def scores():
+        recogniser = dlib_recogniser.DlibRecogniser(dlib_weights / NETWORK, dlib_weights / LANDMARKS)
+        return recogniser._detector.run(pixels, 0, adjust_threshold=-10)[1]
+
+    built_in, (saved,) = scores(), tmp_path.iterdir()
+    content = saved.read_bytes()
+    assert scores() == built_in != []
+    saved.write_bytes(content[:5000])
+    assert scores() == built_in
+    assert saved.read_bytes() == content
+
+
 @pytest.mark.parametrize("size", [(1, 1), (60_000, 2), (20, 3000), (64, 64)])
 def test_blank_pictures_of_any_shape_have_no_face(dlib_weights, tmp_path, size):
     Image.new("RGB", size).save(tmp_path / "blank.png")
@@ -81,6 +98,19 @@ def test_a_flower_and_a_group_are_errors(london):
         embedders.embed(edge / "no_face_flower.jpg", "dlib")
     with pytest.raises(errors.CaptureError, match="Found 3 faces"):
         embedders.embed(edge / "three_faces_montage.jpg", "dlib")
+
+
+def test_a_small_bystander_counts_as_a_face_and_a_speck_of_texture_does_not(london, tmp_path):
+    portrait = Image.open(london / "001" / "smiling.jpg")
+    portrait.resize((3400, 3400)).save(tmp_path / "speck.jpg", quality=92)
+    alone = embedders.embed(tmp_path / "speck.jpg", "dlib").vectors
+    pair = portrait.resize((900, 900))
+    pair.paste(Image.open(london / "002" / "neutral.jpg").resize((140, 140)))
+    pair.save(tmp_path / "pair.png", compress_level=0)
+    with pytest.raises(errors.CaptureError, match="Found 2 faces"):
+        embedders.embed(tmp_path / "pair.png", "dlib")
+    chosen = embedders.embed(tmp_path / "pair.png", "dlib", largest_face=True).vectors
+    assert unit(chosen) @ unit(alone).T > 0.99
 
 
 def test_photos_as_people_save_them_give_the_upright_photos_decision(london, threshold, tmp_path):

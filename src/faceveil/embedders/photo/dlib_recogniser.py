@@ -3,18 +3,24 @@
 import hashlib
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from faceveil.embedders.photo.dlib_resnet import PUBLISHED_SHA256, read_resnet
 from faceveil.embedders.photo.weights import content_id, read_weights
 from faceveil.embeddings import Array
-from faceveil.errors import FormatError, require
+from faceveil.errors import FormatError, StorageError, require
+from faceveil.files import staged
 
 _UPSAMPLINGS = 1  # finds faces from about 40 pixels
+# In large portraits the detector can take a patch of texture for a second face: faint, and tiny beside the first.
+_SURE_SCORE = 0.5
+_SPECK_SHARE = 0.2
 _CHIP_SIZE = 150
 _CHIP_PADDING = 0.25
 
@@ -33,8 +39,14 @@ class DlibRecogniser:
 
     def find_faces(self, pixels: Array) -> Array:
         with self._detecting:
-            boxes = self._detector(pixels, _UPSAMPLINGS)
-        return np.reshape([(box.left(), box.top(), box.right(), box.bottom()) for box in boxes], (-1, 2, 2))
+            boxes, scores, _ = self._detector.run(pixels, _UPSAMPLINGS)
+        widest = max((box.width() for box in boxes), default=0)
+        corners = [
+            (box.left(), box.top(), box.right(), box.bottom())
+            for box, score in zip(boxes, scores, strict=True)
+            if score >= _SURE_SCORE or box.width() >= _SPECK_SHARE * widest
+        ]
+        return np.reshape(corners, (-1, 2, 2))
 
     def align(self, pixels: Array, face: Array) -> Array:
         box = self._dlib.rectangle(*(round(value) for value in face.flat))
@@ -45,7 +57,14 @@ class DlibRecogniser:
 
     @cached_property
     def _detector(self) -> Any:
-        return self._dlib.get_frontal_face_detector()
+        # dlib takes longer to unpack its built-in detector than to embed a photo, and no time to read a saved one.
+        saved = user_cache_path("faceveil") / f"dlib-{self._dlib.__version__}.detector"
+        with suppress(FormatError):
+            return _load(self._dlib.fhog_object_detector, saved)
+        detector = self._dlib.get_frontal_face_detector()
+        with suppress(StorageError, RuntimeError), staged(saved, private=True) as draft:
+            detector.save(str(draft))
+        return detector
 
     @cached_property
     def _landmarks(self) -> Any:
