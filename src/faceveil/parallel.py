@@ -44,7 +44,7 @@ def map_tasks(function: Callable[[T], R], tasks: Iterable[T], scheduler: Schedul
 def map_threads(function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """`function(task)` for each task, in order, on a thread per core: for work that releases the GIL."""
     with ThreadPoolExecutor(cores()) as pool:
-        yield from _in_order(partial(pool.submit, function), tasks, cores() * 2)
+        yield from _in_order(lambda task: pool.submit(function, task), tasks, cores() * 2)
 
 
 def _in_order(submit: Callable[[T], Any], tasks: Iterable[T], ahead: int) -> Iterator[Any]:

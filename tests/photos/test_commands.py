@@ -106,3 +106,15 @@ def test_two_real_photos_are_enough_to_start(cli, london, tmp_path):
     assert "alice" in cli("identify", london / "001" / "smiling.jpg", *site).out
     assert cli("verify", "alice", edge / "no_face_flower.jpg", *site).code == 2
     assert cli("verify", "alice", edge / "three_faces_montage.jpg", *site).code == 2
+
+
+def test_scans_need_no_model_and_their_textures_are_left_out(cli, real_data, picture, tmp_path):
+    pytest.importorskip("trimesh")
+    (folder := tmp_path / "scans" / "james").mkdir(parents=True)
+    shutil.copyfile(real_data / "meshes" / "scans" / "james.obj", folder / "9.41\u202fam.OBJ")
+    shutil.copyfile(picture, folder / "texture.png")
+    table = tmp_path / "scans.npz"
+    assert cli("embed", folder.parent, "-o", table, "--units", "mm", "--preview", tmp_path / "fit.png").code == 0
+    people = fv.read(table)
+    assert (people.subjects.tolist(), people.model[:5]) == (["james"], "mesh:")
+    assert Image.open(tmp_path / "fit.png").format == "PNG"

@@ -75,7 +75,7 @@ def plan(
     if not isinstance(paths, str | os.PathLike):
         captures = _listed(paths)
     elif Path(paths).is_dir():
-        captures, failures = list_folder(Path(paths), model and model.takes_scans)
+        captures, failures = list_folder(Path(paths), None if model is None else model.takes_scans)
         for failure in failures:
             report(failure)
         if not captures:

@@ -49,7 +49,7 @@ def is_capture(path: PathLike) -> bool:
 
 def shown(path: PathLike) -> str:
     """A path as text that is safe to print."""
-    return str(path) if str(path).isprintable() else repr(str(path))
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(path))
 
 
 def read_capture(path: Path) -> bytes:

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ class Checkpoint:
                     vectors[row], found[row] = self._earlier[key], True
                 elif saved := self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone():
                     vectors[row], found[row] = np.frombuffer(saved[0], "<f4"), True
-        self._asked, self._done = keys, {keys[row] for row in np.flatnonzero(found)}
+        self._asked, self._done = keys, set(compress(keys, found))
         self.restored = int(found.sum())
         return found
 
