@@ -10,7 +10,7 @@ from faceveil.auditing.leakage import attribute_accuracy
 from faceveil.auditing.pipelines import Pipeline
 
 _MAX_ROWS = 3000
-_ATTACKERS = ("linear", "kernel", "mlp")
+_ATTACKERS = ("linear", "kernel", "mlp, whitened")
 
 
 def without_key(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders, seed: int) -> Section:
@@ -25,7 +25,7 @@ def without_key(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders, seed: i
 
 
 def leakage_of_own_scheme(pipeline: Pipeline, sample: Sample, seed: int) -> Section:
-    """The leakage section for a scheme that is no profile: its templates under one known key, beside the raw vectors."""
+    """The leakage section for a scheme that is no profile: templates under one known key, beside raw vectors."""
     templates = directions(pipeline.under_new_key(np.random.default_rng([seed, 8]))(sample.vectors))
     raw, left = (attribute_accuracy(rows, sample.people, seed=seed) for rows in (sample.vectors, templates))
     if not raw:

@@ -1,9 +1,10 @@
 """Which pipelines an audit measures, each fitted on other people than those it is judged on."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from faceveil.auditing.cohort import Cohort
-from faceveil.auditing.pipelines import Pipeline, published_polyprotect, stored
+from faceveil.auditing.pipelines import OwnScheme, Pipeline, own, published_polyprotect, stored
 from faceveil.calibration import Calibration
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CalibrationError, InputError, MissingExtraError
@@ -16,36 +17,37 @@ _STORED_SCHEMES = ("rotation", "polyprotect", "diffusion")
 
 
 @dataclass(frozen=True)
-class Audited:
-    """The profile to measure. origin: "given", "refitted", "default", or "in-sample" where refitting failed."""
+class Contender:
+    """A pipeline to measure, with its profile unless it is a researcher's own scheme, and notes for the reader."""
 
-    profile: Profile
-    origin: str
-    note: str | None = None
+    pipeline: Pipeline
+    profile: Profile | None
+    origin: Literal["given", "refitted", "in-sample", "default", "own"]
+    notes: tuple[str, ...] = ()
 
 
-def held_out_profile(profile: Profile | None, people: Embeddings, cohort: Cohort, seed: int) -> Audited:
-    development = cohort.development.people
-    if profile is None:
-        try:
-            profile = fit(development, seed=seed)
-        except CalibrationError:
-            profile = Profile(people.dimension, Calibration(cohort.thresholds[cohort.fmr], cohort.fmr), people.model)
-        return Audited(profile, "default", "No profile was given, so a default one was fitted on half of the people.")
-    if not was_fitted_on(profile, people):
-        return Audited(profile, "given")
+def contender(candidate: Profile | OwnScheme | None, people: Embeddings, cohort: Cohort, seed: int) -> Contender:
+    if candidate is None:
+        profile = _default_profile(cohort, seed)
+        note = "No profile was given, so a default one was fitted on half of the people."
+        return Contender(stored(profile), profile, "default", (note,))
+    if not isinstance(candidate, Profile):
+        return Contender(own(candidate, cohort.development.vectors[:8]), None, "own")
+    if not was_fitted_on(candidate, people):
+        return Contender(stored(candidate), candidate, "given")
     try:
-        note = (
-            "The profile was fitted on these people, which would flatter it. "
-            "The figures are for the same recipe, fitted again on half of them and judged on the other half."
-        )
-        return Audited(refit(profile, development, seed), "refitted", note)
+        profile = refit(candidate, cohort.development.people, seed)
     except (InputError, MissingExtraError) as error:
         note = (
             "The profile was fitted on these people, so its accuracy here is too good and is not held out. "
             f"Audit it on other people. It could not be fitted again on half of these: {error}"
         )
-        return Audited(profile, "in-sample", note)
+        return Contender(stored(candidate), candidate, "in-sample", (note,))
+    note = (
+        "The profile was fitted on these people, which would flatter it. "
+        "The figures are for the same recipe, fitted again on half of them and judged on the other half."
+    )
+    return Contender(stored(profile), profile, "refitted", (note,))
 
 
 def built_in(profile: Profile | None, cohort: Cohort, seed: int) -> tuple[list[Pipeline], list[str]]:
@@ -70,3 +72,12 @@ def built_in(profile: Profile | None, cohort: Cohort, seed: int) -> tuple[list[P
     if diffusion := fitted.get("diffusion"):
         pipelines.append(Pipeline("diffusion as published", "published", diffusion.transform, diffusion.prepare))
     return [*pipelines, Pipeline("biohash", "baseline", biohash)], notes
+
+
+def _default_profile(cohort: Cohort, seed: int) -> Profile:
+    people = cohort.development.people
+    try:
+        return fit(people, seed=seed)
+    except CalibrationError:
+        # Too few people for a threshold to rely on, but enough for one to study.
+        return Profile(people.dimension, Calibration(cohort.thresholds[cohort.fmr], cohort.fmr), people.model)

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from faceveil.auditing.attacks.csa import csa
+from faceveil.auditing.attacks.master_face import master_face
 from faceveil.auditing.attacks.no_key import Rebuilders
 from faceveil.auditing.attacks.scores import SCORE_COUNTS, rebuild_from_scores
 from faceveil.auditing.attacks.search import directions
@@ -55,12 +56,11 @@ def _no_template(
     pipeline: Pipeline, threshold: float, judge: Judge, no_key: dict[str, Section], rng: np.random.Generator
 ) -> Section:
     """The best that can be done without the target's template: the mean face, or an attack on someone else's."""
-    guess = directions(judge.cohort.prior.mean[None])
-    attacks = {"mean_face": judge.mark(np.repeat(guess, len(judge.targets), axis=0))}
+    attacks = {"mean_face": judge.mean_face()}
     for name, marks in no_key.items():
         attacks[f"{name}_control"] = {"success": marks["control"], "success_interval": marks["control_interval"]}
 
-    passes = []
+    guess, passes = master_face(pipeline.under_new_key(rng), threshold, judge.cohort.prior), []
     for faces in np.array_split(judge.targets, len(TEMPLATE_COUNTS)):
         templates = directions(pipeline.under_new_key(rng)(np.concatenate([guess, faces])))
         passes.append(templates[1:] @ templates[0] >= threshold)
@@ -100,7 +100,7 @@ def _multiplicity(
         "templates": TEMPLATE_COUNTS,
         "stolen_key": best(list(combine(keys, known)), averaged),
         "no_key": best(*(list(accumulate(map(rebuild, unknown))) for rebuild in keyless.values())),
-        "no_template": best([np.tile(judge.cohort.prior.mean, (len(judge.targets), 1))])[0],
+        "no_template": judge.mean_face()["success"],
     }
 
 

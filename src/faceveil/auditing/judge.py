@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from faceveil.auditing.attacks.search import directions
 from faceveil.auditing.cohort import Cohort
 from faceveil.auditing.estimates import FMRS, Section, rate
 from faceveil.embeddings import Array
@@ -41,6 +42,10 @@ class Judge:
             "mean_cosine": float(own.mean()),
             "picks_owner": float(np.mean(np.count_nonzero(scores >= own[:, None], axis=1) == 1)),
         }
+
+    def mean_face(self) -> Section:
+        """The marks for answering every target with the mean of other people, which takes no template."""
+        return self.mark(directions(np.tile(self.cohort.prior.mean, (len(self.targets), 1))))
 
 
 def strongest(attacks: dict[str, Section], measure: str = "success") -> Section:

@@ -90,16 +90,18 @@ def linkability_curve(measured: Linkability) -> Section:
     return {name: values.tolist() for name, values in parts.items()}
 
 
+def shuffled_linkability(lists: Array) -> list[Linkability]:
+    """What chance gives: each shuffled list of (1 + shuffles, m) scores takes a turn as the mated one."""
+    rows = range(1, len(lists))
+    return [score_linkability(mated=lists[row], non_mated=np.delete(lists, [0, row], axis=0)) for row in rows]
+
+
 def _figures(scores: dict[str, Array], owners: Array, rng: np.random.Generator) -> Section:
-    """The strongest linker's figures. Its floor is that of the luckiest linker on each shuffle, which is the fair match."""
+    """The strongest linker's figures. To be a fair match, its floor is that of the luckiest on each shuffle."""
     attacks, floors = {}, []
     for name, lists in scores.items():
         measured = score_linkability(mated=lists[0], non_mated=lists[1:])
-        shuffled = [
-            score_linkability(mated=lists[row], non_mated=np.delete(lists, [0, row], axis=0))
-            for row in range(1, len(lists))
-        ]
-        floors.append([[one.dsys, one.maximal] for one in shuffled])
+        floors.append([[one.dsys, one.maximal] for one in shuffled_linkability(lists)])
         attacks[name] = {
             **_centred("dsys", measured.dsys, _resampled_spread(lists, owners, rng)),
             "maximal": measured.maximal,

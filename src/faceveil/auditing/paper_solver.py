@@ -23,7 +23,7 @@ def solver_figures(
     """
     examples = judge.cohort.prior.examples
     background = pipeline.prepare(judge.cohort.development.vectors[: len(examples)])
-    equations = _equations(pipeline.prepare(judge.targets), polynomial, max(copies), rng)
+    equations = equations_of(pipeline.prepare(judge.targets), polynomial, max(copies), rng)
     to_face = fit_inverter(pipeline.prepare(examples), examples) if pipeline.kind == "stored" else directions
     figures = []
     for count in copies:
@@ -35,7 +35,7 @@ def solver_figures(
     return figures
 
 
-def _equations(inputs: Array, polynomial: Polynomial, copies: int, rng: np.random.Generator) -> Equations:
+def equations_of(inputs: Array, polynomial: Polynomial, copies: int, rng: np.random.Generator) -> Equations:
     coefficients, exponents = polynomial.parameters(scheme_seeds(draw_keys(len(inputs) * copies, rng)))
     templates = polyprotect(
         np.repeat(inputs, copies, axis=0).astype(float), coefficients, exponents, polynomial.overlap

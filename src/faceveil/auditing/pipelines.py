@@ -80,8 +80,7 @@ def own(scheme: OwnScheme, sample: Array) -> Pipeline:
         raise InputError(f"Cannot audit a {type(scheme).__name__}. Give a Profile, or an object with protect(v, key).")
     name = str(getattr(scheme, "name", type(scheme).__name__))
     protect, key = partial(_protect_by_key, scheme, name), draw_keys(1, np.random.default_rng(0))
-    together, alone = protect(sample, key), protect(sample[:1], key)
-    if together.shape[1] != alone.shape[1]:
+    if protect(sample, key).shape[1] != protect(sample[:1], key).shape[1]:
         raise InputError(f"The templates of {name} change length with the number of rows. Protect each row alone.")
     return Pipeline(name, "own", protect)
 

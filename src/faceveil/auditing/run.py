@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,12 @@ from faceveil import __version__
 from faceveil.auditing import measures
 from faceveil.auditing.attributes import leakage_of_own_scheme
 from faceveil.auditing.cohort import Cohort, Sample, checked_people, split_cohort
-from faceveil.auditing.contenders import built_in, held_out_profile
+from faceveil.auditing.contenders import built_in, contender
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.leakage import measure_leakage
 from faceveil.auditing.measures import Findings, Job
 from faceveil.auditing.notes import data_notes
-from faceveil.auditing.pipelines import OwnScheme, Pipeline, own, stored, unprotected
+from faceveil.auditing.pipelines import OwnScheme, Pipeline, stored, unprotected
 from faceveil.auditing.report import Report
 from faceveil.auditing.verdicts import verdicts
 from faceveil.embeddings import Embeddings
@@ -45,31 +46,31 @@ def audit(
         if isinstance(candidate, Profile):
             candidate.checked(people)
 
-    # One BLAS thread: the jobs fill the cores, and sums come out the same on any number of them.
-    with threadpool_limits(1):
-        cohort = split_cohort(whole, seed)
-        main, measured, origin, notes = _contender(profile, people, cohort, seed)
-        pipelines = [main]
-        if compare:
-            known, skipped = built_in(measured, cohort, seed)
-            extra = [_contender(other, people, cohort, seed) for other in others]
-            pipelines += [*known, *(pipeline for pipeline, *_ in extra)]
-            notes += [*skipped, *(f"{pipeline.name}: {note}" for pipeline, _, _, found in extra for note in found)]
-        # Where nothing was fitted on either half, both can be judged.
-        everyone = origin in ("given", "in-sample") and not compare
-        judged = Sample.of(whole) if everyone else cohort.evaluation
+    cohort = split_cohort(whole, seed)
+    main = contender(profile, people, cohort, seed)
+    rivals, skipped = built_in(main.profile, cohort, seed) if compare else ([], [])
+    notes = [*main.notes, *skipped]
+    for number, other in enumerate(others, 1):
+        rival = contender(other, people, cohort, seed)
+        taken = rival.pipeline.name in [pipeline.name for pipeline in (main.pipeline, *rivals)]
+        rivals.append(
+            replace(rival.pipeline, name=f"{rival.pipeline.name} (yours, {number})") if taken else rival.pipeline
+        )
+        notes += [f"{rivals[-1].name}: {note}" for note in rival.notes]
+    # Where nothing was fitted on either half, both can be judged.
+    everyone = main.origin in ("given", "in-sample") and not compare
+    judged = Sample.of(whole) if everyone else cohort.evaluation
 
-        shared: list[Job] = [partial(measures.same_key, "unprotected", unprotected(), judged, seed)]
-        if origin == "refitted" and isinstance(profile, Profile):
-            shared.append(partial(measures.as_deployed, stored(profile), profile.threshold, judged, seed))
-        findings = _measure(main, cohort, judged, seed, shared)
-        comparison = [_section(other, _measure(other, cohort, judged, seed, [])) for other in pipelines[1:]]
-
-        if measured is None:
-            leakage = leakage_of_own_scheme(main, judged, seed)
-        else:
-            fitting = None if everyone else cohort.development.people
-            leakage = measure_leakage(measured, judged.people, fitting=fitting, seed=seed, scheduler=scheduler)
+    shared: list[Job] = [partial(measures.same_key, "unprotected", unprotected(), judged, seed)]
+    if main.origin == "refitted" and isinstance(profile, Profile):
+        shared.append(partial(measures.as_deployed, stored(profile), profile.threshold, judged, seed))
+    findings = _measure(main.pipeline, cohort, judged, seed, shared)
+    comparison = [_section(rival, _measure(rival, cohort, judged, seed, [])) for rival in rivals]
+    if main.profile is None:
+        leakage = leakage_of_own_scheme(main.pipeline, judged, seed)
+    else:
+        fitting = None if everyone else cohort.development.people
+        leakage = measure_leakage(main.profile, judged.people, fitting=fitting, seed=seed, scheduler=scheduler)
 
     results = {
         "version": __version__,
@@ -77,11 +78,11 @@ def audit(
         "data": _data(people, cohort, judged),
         "profile": {
             "id": profile.id if isinstance(profile, Profile) else None,
-            "origin": origin,
-            "held_out": origin != "in-sample",
-            "fmr": measured.fmr if measured else cohort.fmr,
+            "origin": main.origin,
+            "held_out": main.origin != "in-sample",
+            "fmr": main.profile.fmr if main.profile else cohort.fmr,
         },
-        **_section(main, findings),
+        **_section(main.pipeline, findings),
         "leakage": leakage,
         "comparison": comparison,
     }
@@ -89,23 +90,14 @@ def audit(
     return Report(results | {"verdicts": verdicts(results)}, findings.scores)
 
 
-def _contender(
-    candidate: Profile | OwnScheme | None, people: Embeddings, cohort: Cohort, seed: int
-) -> tuple[Pipeline, Profile | None, str, list[str]]:
-    """The pipeline to measure, its profile if it has one, where that came from, and notes for the reader."""
-    if candidate is None or isinstance(candidate, Profile):
-        audited = held_out_profile(candidate, people, cohort, seed)
-        return stored(audited.profile), audited.profile, audited.origin, [audited.note] if audited.note else []
-    return own(candidate, cohort.development.vectors[:8]), None, "own", []
-
-
 def _measure(pipeline: Pipeline, cohort: Cohort, judged: Sample, seed: int, shared: list[Job]) -> Findings:
     jobs = [*measures.jobs(pipeline, cohort, judged, seed), *shared]
-    # A researcher's object need not be safe to call from two threads.
-    finished = map(operator.call, jobs) if pipeline.kind == "own" else map_threads(operator.call, jobs)
-    findings = Findings()
-    for part in track(finished, f"Auditing {pipeline.name}", len(jobs)):
-        findings.update(part)
+    # A researcher's object need not be safe to call from two threads. Otherwise the jobs fill the cores, not BLAS.
+    alone, findings = pipeline.kind == "own", Findings()
+    with threadpool_limits(None if alone else 1):
+        finished = map(operator.call, jobs) if alone else map_threads(operator.call, jobs)
+        for part in track(finished, f"Auditing {pipeline.name}", len(jobs)):
+            findings.update(part)
     return findings
 
 

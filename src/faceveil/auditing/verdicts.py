@@ -72,9 +72,9 @@ def _server(results: Section) -> tuple[str, str]:
         else "They see ids and scores."
     )
     if needed := scores["scores_for_half"]:
-        risk = f"If they also know the faces behind {needed} attempts against a person, they rebuild at least half of faces."
+        risk = f"If they also know the faces behind {needed} attempts at each person, they rebuild half or more."
     else:
-        risk = f"The scores of {scores['scores']} known faces against a person rebuilt {percent(scores['success'])} of faces."
+        risk = f"The scores of {scores['scores']} known faces rebuilt {percent(scores['success'])} of people."
     return "exposed" if leaks else "limited", f"{seen} {risk} Guard scores as you would faces."
 
 
@@ -83,8 +83,8 @@ def _record_key(results: Section) -> tuple[str, str]:
     text = f"They pass in {percent(errors['fmr'])} of attempts"
     text += "." if target is None else f"; the threshold was set for {percent(target)}."
     groups = [(row["fmr"], name, label) for name, rows in results["groups"].items() for label, row in rows.items()]
-    if groups and (worst := max(groups))[0] > 0:
-        text += f" Where both people have {worst[1]} \N{LEFT DOUBLE QUOTATION MARK}{worst[2]}\N{RIGHT DOUBLE QUOTATION MARK}, {percent(worst[0])} pass."
+    if worst := max((group for group in groups if group[0]), default=None):
+        text += f' Where both people have {worst[1]} "{worst[2]}", {percent(worst[0])} pass.'
     if errors["most_exposed_fmr"]:
         text += f" One person in a hundred is mistaken for a stranger in {percent(errors['most_exposed_fmr'])} or more."
     if target is None:
@@ -98,7 +98,7 @@ def _client(results: Section) -> tuple[str, str]:
     guess = results["inversion"]["no_template"]["passes_protected"]
     return "limited", (
         "With the site key and a verify token, they can test whether an id is enrolled and make a limited number of "
-        f"attempts. An average face passes as {percent(guess)} of people, and a stranger's as "
+        f"attempts. A face picked to resemble many passes as {percent(guess)} of people, and a stranger's as "
         f"{percent(worst_errors(results)['fmr'])}."
     )
 
@@ -111,8 +111,8 @@ def _template_and_key(results: Section) -> tuple[str, str]:
         f"and {percent(passes)} to pass this one."
     )
     if leakage["measured"]:
-        mean = leakage["mean"]
-        text += f" Attributes were guessed right {percent(mean['stolen_key'])} of the time (chance: {percent(mean['chance'])})."
+        right, chance = (percent(leakage["mean"][name]) for name in ("stolen_key", "chance"))
+        text += f" Attributes were guessed right {right} of the time (chance: {chance})."
     control = results["inversion"]["no_template"]["success_interval"][1]
     if _clearly_above(rebuilt["success"], rebuilt["success_interval"], control) or passes > 0.5:
         return "exposed", f"{text} No built-in scheme prevents this, so keep keys apart from templates."

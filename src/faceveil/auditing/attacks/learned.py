@@ -27,6 +27,13 @@ def fit_inverter(seen: Array, faces: Array) -> Inverter:
     centre, mean = seen[:cut].mean(axis=0), faces[:cut].mean(axis=0)
     centred = seen[:cut] - centre
     gram, cross = centred.T @ centred, centred.T @ (faces[:cut] - mean)
-    candidates = (damped_inverse(gram, damping * np.trace(gram) / len(gram)) @ cross for damping in _DAMPINGS)
-    inverters = (Inverter(weights, mean - centre @ weights) for weights in candidates)
-    return max(inverters, key=lambda inverter: np.vecdot(inverter(seen[cut:]), faces[cut:]).sum())
+    best, best_fit = Inverter(0 * cross, mean), -np.inf
+    for damping in _DAMPINGS:
+        weights = damped_inverse(gram, damping * np.trace(gram) / len(gram)) @ cross
+        inverter = Inverter(weights, mean - centre @ weights)
+        fit = np.vecdot(inverter(seen[cut:]), faces[cut:]).mean()
+        if fit > best_fit:
+            best, best_fit = inverter, fit
+        if fit < best_fit - 1e-3 or fit > 0.9999:
+            break
+    return best

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+import faceveil as fv
+from faceveil.reproduce.output import Output
+
+
+@pytest.fixture
+def table(unlabelled, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fv.write(unlabelled.take(slice(180)), "people.npz")
+    return "people.npz"
+
+
+def test_audit_writes_its_report_and_exits_with_1_past_a_limit(cli, table, tmp_path):
+    assert cli("init", table, "--fmr", "5%").code == 0
+    done = cli("audit", table, "--json", "--min-tmr", "100%", "--max-dsys", "0.9")
+    results = json.loads(done.out)
+    assert done.code == 1
+    assert results["profile"]["id"] == fv.Profile.load("site/profile.safetensors").id
+    assert len(results["broken_limits"]) == 1
+    assert "Verdicts" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["--site", "typo"], "no site"), (["--max-eer", "3"], "fraction"), (["-o", "people.npz"], "HTML")],
+)
+def test_audit_refuses_mistakes_before_it_starts(cli, table, words, message):
+    done = cli("audit", table, *words)
+    assert done.code == 2
+    assert message in done.err
+
+
+def test_reproduce_makes_every_table_and_figure_and_resumes(cli, table, tmp_path, monkeypatch):
+    ran = []
+
+    def in_this_process(function, tasks, scheduler):
+        for task in tasks:
+            ran.append(task)
+            yield function(task)
+
+    monkeypatch.setattr("faceveil.reproduce.grid.map_tasks", in_this_process)
+    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments.TRIALS", 1)
+    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments._COPIES", 3)
+    first = cli("reproduce", "polyprotect", table, "-o", "out")
+    made = {path.name for path in (tmp_path / "out").iterdir()}
+    assert made >= {f"table{number}.csv" for number in (1, 3, 4, 5)} | {f"figure{number}.png" for number in range(4, 8)}
+    assert "98.87%" in first.out
+
+    ran.clear()
+    next((tmp_path / "out" / "finished").iterdir()).unlink()
+    assert cli("reproduce", "polyprotect", table, "-o", "out").out == first.out
+    assert len(ran) == 1
+
+
+def test_a_grid_keeps_results_apart_by_their_inputs(tmp_path):
+    output = Output(tmp_path, "Title")
+    assert output.grid("First", abs, [-1, -2]) == [1, 2]
+    assert output.grid("Second", float, [-1]) == [-1]
+
+
+def test_users_text_stays_text_in_tables(tmp_path):
+    output = Output(tmp_path, "Title")
+    output.table("names", "Names", ["name", "change"], [["=SUM(A1)|<b>", "-3%"]])
+    assert (tmp_path / "names.csv").read_text().splitlines()[1] == "'=SUM(A1)|<b>,-3%"
+    assert r"\|\<b>" in output.finish({})
