@@ -19,8 +19,8 @@ REAL_DATA = Path(os.environ.get("FACEVEIL_DATA", Path(__file__).parents[2] / "sh
 def config_folder(tmp_path, monkeypatch):
     """Keeps keys out of the developer's own config folder."""
     monkeypatch.setenv("FACEVEIL_CONFIG", str(tmp_path / "config"))
-    for name in ("FACEVEIL_SITE", "FACEVEIL_KEY", "FACEVEIL_VAULT", "FACEVEIL_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("SITE", "KEY", "STORAGE_KEY", "VAULT", "TOKEN", "TIMEOUT"):
+        monkeypatch.delenv(f"FACEVEIL_{name}", raising=False)
     return tmp_path / "config"
 
 

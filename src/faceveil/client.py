@@ -17,6 +17,7 @@ from faceveil.protector import Protector
 from faceveil.site_key import storage_key
 from faceveil.template import Decision, Template
 from faceveil.vault import Enrolment, Settings, Vault
+from faceveil.vault.wire import is_server
 
 if TYPE_CHECKING:
     from faceveil.search.gallery import Gallery
@@ -106,6 +107,10 @@ class Client:
         """Remove the template, the key and the id."""
         self._vault.delete(subject_id(subject))
 
+    def unlock(self, subject: str) -> None:
+        """Forget the subject's failed attempts, so that a server lets them try again."""
+        self._vault.unlock(subject_id(subject))
+
     def enrolments(self) -> Iterator[Enrolment]:
         """Everyone in the vault, the longest unchanged first."""
         return self._vault.enrolments()
@@ -180,7 +185,7 @@ class Client:
 
 
 def _open(location: str, profile: Profile, key: Key, token: str | None, create: bool) -> Vault:
-    if location.lower().startswith(("http://", "https://")):
+    if is_server(location):
         from faceveil.vault.remote import RemoteVault
 
         return RemoteVault(location, token)

@@ -9,7 +9,7 @@ import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
-from faceveil.secret import KEY_BYTES, Secret, derive
+from faceveil.secret import KEY_BYTES, Secret, derive_many
 
 SEED_BYTES = 8
 
@@ -53,7 +53,7 @@ def scheme_seeds(rows: Array) -> Array:
 
 def expand(rows: Array, label: bytes, size: int) -> Array:
     """(n, size) bytes from each key or seed."""
-    stream = b"".join([derive(material, label, size) for material in row_bytes(rows)])
+    stream = b"".join(derive_many(row_bytes(rows), label, size))
     return np.frombuffer(stream, np.uint8).reshape(len(rows), size)
 
 

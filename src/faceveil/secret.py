@@ -24,7 +24,12 @@ def key_id(material: bytes) -> bytes:
 
 def derive(material: bytes, label: bytes, size: int = KEY_BYTES) -> bytes:
     """`size` bytes that depend one-way on a key, and are independent for each label."""
-    return hashlib.shake_128(b"faceveil 1 " + label + b"\0" + material).digest(size)
+    return derive_many([material], label, size)[0]
+
+
+def derive_many(materials: list[bytes], label: bytes, size: int) -> list[bytes]:
+    prefix, shake = b"faceveil 1 " + label + b"\0", hashlib.shake_128
+    return [shake(prefix + material).digest(size) for material in materials]
 
 
 class Secret:

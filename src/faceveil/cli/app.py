@@ -31,6 +31,7 @@ _COMMANDS = {
     "audit": "audit:audit",
     "embed": "embed:embed",
     "train": "train:train",
+    "simulate": "simulate:simulate",
     "reproduce": "reproduce:reproduce",
     "serve": "serve:serve",
     "token": "token:token",

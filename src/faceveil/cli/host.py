@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, VaultOption, _with_options
+from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, VaultOption, with_options
 from faceveil.site import Site
 
 StorageKeyOption = Annotated[
@@ -23,7 +23,7 @@ def _host(
     return Site(site, key=key, vault=vault, storage_key=storage_key)
 
 
-with_host = _with_options("site", _host)
+with_host = with_options("site", _host)
 
 
 def group(description: str) -> typer.Typer:

@@ -51,21 +51,23 @@ def identify(
     fpir: Annotated[
         float, typer.Option(parser=rate, metavar="RATE", help="How often a stranger's search may find a match.")
     ] = DEFAULT_FPIR,
+    each: Annotated[bool, typer.Option("--each", help="Search for every row of a table.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank the enrolled people by likeness to a face, or to each row of a table. Exit code 1 if nobody matches.
+    """Rank the enrolled people by likeness to a face. The exit code is 1 unless somebody matches.
 
     Example: faceveil identify a2.npy --site site/
     """
     with site.client() as client:
-        searches = client.identify_many(read_faces([probe], source, client.profile), top, fpir=fpir)
+        faces = read_faces([probe], source, client.profile)
+        searches = client.identify_many(faces, top, fpir=fpir) if each else [client.identify(faces, top, fpir=fpir)]
     data = [[asdict(candidate) for candidate in candidates] for candidates in searches]
     rows = [
         (number, found.subject, f"{found.score:.4f}", _VERDICTS[found.matched])
         for number, candidates in enumerate(searches, 1)
         for found in candidates
     ]
-    first = int(len(searches) == 1)
+    first = int(not each)
     text = table(("probe", "subject", "score", "decision")[first:], [row[first:] for row in rows])
     emit(as_json, data[0] if first else data, text if rows else "Nobody is enrolled who can be searched.")
     verdicts = {found.matched for candidates in searches for found in candidates}

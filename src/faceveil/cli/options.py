@@ -80,7 +80,7 @@ def _site(
     return Site(site, key=key, vault=vault, token=token)
 
 
-def _with_options(name: str, build: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_options(name: str, build: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """A decorator that turns a command's parameter `name` into the options from which `build` makes it."""
     added = [option.replace(kind=option.KEYWORD_ONLY) for option in inspect.signature(build).parameters.values()]
 
@@ -98,8 +98,8 @@ def _with_options(name: str, build: Callable[..., object]) -> Callable[[Callable
     return decorate
 
 
-with_source = _with_options("source", Source)
-with_site = _with_options("site", _site)
+with_source = with_options("source", Source)
+with_site = with_options("site", _site)
 
 
 def rate(text: str | float) -> float:

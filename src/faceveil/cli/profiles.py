@@ -27,7 +27,9 @@ SeedOption = Annotated[int, typer.Option(min=0, help="Seeds the splits and trial
 @with_source
 def init(
     source: Source,
-    data: Annotated[Path, typer.Argument(help="A table of vectors, or a folder of captures.", show_default=False)],
+    data: Annotated[
+        Path, typer.Argument(help="A table of vectors, a folder of captures, or a ready profile.", show_default=False)
+    ],
     site: SiteOption = DEFAULT_SITE,
     key: KeyOption = None,
     vault: VaultOption = None,
@@ -53,19 +55,25 @@ def init(
     """
     new = Site(site, key=key, vault=vault)
     new.check_unused()
-    profile = profiles.fit(
-        source.read(data),
-        _scheme(scheme.strip().lower(), window, overlap),
-        erase=[name.strip() for name in erase.split(",") if name.strip()],
-        eraser=eraser,
-        attribute_data=None if attribute_data is None else source.read(attribute_data),
-        eer_budget=eer_budget,
-        fmr=fmr,
-        threshold=threshold,
-        metric=metric,
-        center=center,
-        seed=seed,
-    )
+    if data.suffix.lower() == ".safetensors":
+        settings = (window, overlap, eraser, attribute_data, eer_budget, fmr, threshold, metric, center)
+        if scheme != "rotation" or erase or any(setting is not None for setting in settings):
+            raise InputError(f"{data} is a ready profile, so nothing is fitted. Use calibrate to change its threshold.")
+        profile = Profile.load(data)
+    else:
+        profile = profiles.fit(
+            source.read(data),
+            _scheme(scheme.strip().lower(), window, overlap),
+            erase=[name.strip() for name in erase.split(",") if name.strip()],
+            eraser=eraser,
+            attribute_data=None if attribute_data is None else source.read(attribute_data),
+            eer_budget=eer_budget,
+            fmr=fmr,
+            threshold=threshold,
+            metric=metric,
+            center=center,
+            seed=seed,
+        )
     new.create(profile)
     files = {"site": str(site), "key": str(new.key_file), "storage_key": str(new.storage_key_file)}
     closing = f"Made the site {site}.\nBack up its key, {new.key_file}: without it no template can be used."

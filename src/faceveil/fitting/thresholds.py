@@ -10,7 +10,7 @@ from faceveil.errors import CalibrationError, InputError
 from faceveil.keys import expand, scheme_seeds
 from faceveil.metrics.pairs import PairScores, pair_scores, sample_people
 from faceveil.profile import Profile
-from faceveil.schemes import Rotation
+from faceveil.schemes import PolyProtect, Rotation
 
 DEFAULT_FMR = 1e-3
 MAX_FMR = 0.1
@@ -102,6 +102,8 @@ def _unlucky_keys(profile: Profile, people: Embeddings, fmr: float, seed: int) -
     keys = trial_keys(_KEYS_SCREENED, seed)
     if isinstance(profile.scheme, Rotation):
         return keys[:1]
+    if not isinstance(profile.scheme, PolyProtect):
+        return keys[:_KEYS_MEASURED]  # a trained scheme is nearly an isometry, under any key
     sample = _spread(people, _SCREENING_ROWS, seed)
     codes = sample.person_codes()
     strangers = codes[:, None] < codes

@@ -1,6 +1,7 @@
 """Enrolling many people: from memory, or from a table of any size with a checkpoint after every step."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from faceveil.files import PathLike
 from faceveil.migration.plan import Rows, TablePlan
 from faceveil.progress import progress
 from faceveil.protector import Protector
+from faceveil.template import Template
 from faceveil.vault import Checkpoint, Vault
 
 _VALUES_A_STEP = 2**23
@@ -90,17 +92,27 @@ def _enroll(
 ) -> None:
     """Each part holds whole people, and their numbers, which carry on from the part before."""
     step_rows = min(_VALUES_A_STEP // protector.profile.dimension, _MAX_ROWS_A_STEP)
-    with progress("Enrolling", people - outcome.done_before) as advance:
+
+    def protected() -> Iterator[tuple[list[tuple[str, Template]], Checkpoint | None]]:
         for rows, codes in parts:
             for step in _steps(codes, step_rows):
                 _, first, local_codes = np.unique(codes[step], return_index=True, return_inverse=True)
                 subjects = rows.subjects[step[first]].tolist()
                 templates = protector.templates(subjects, rows.vectors[step], local_codes)
                 checkpoint = None if source is None else Checkpoint(source, int(codes[step[-1]]) + 1)
-                existing = vault.enroll(list(zip(subjects, templates, strict=True)), checkpoint)
-                outcome.already_enrolled += existing
-                outcome.enrolled += len(subjects) - len(existing)
-                advance(len(subjects))
+                yield list(zip(subjects, templates, strict=True)), checkpoint
+
+    steps = protected()
+    with progress("Enrolling", people - outcome.done_before) as advance, ThreadPoolExecutor(1) as ahead:
+        # The next step is read and protected while the database writes this one.
+        coming = ahead.submit(next, steps, None)
+        while (step := coming.result()) is not None:
+            coming = ahead.submit(next, steps, None)
+            entries, checkpoint = step
+            existing = vault.enroll(entries, checkpoint)
+            outcome.already_enrolled += existing
+            outcome.enrolled += len(entries) - len(existing)
+            advance(len(entries))
 
 
 def _steps(codes: Array, size: int) -> list[Array]:

@@ -18,5 +18,8 @@ class Scheme(Protocol):
     def apply(self, prepared: Array, seeds: Array) -> Array:
         """The bare map: (n, d) unit rows and (n or 1, 8) seed bytes to (n, k)."""
 
+    def estimate(self, templates: Array, seeds: Array) -> Array:
+        """(n, d) rows that point nearly as the prepared vectors behind bare templates do, given their seeds."""
+
 
 SCHEMES: dict[str, type[Scheme]] = {scheme.name: scheme for scheme in (Rotation, PolyProtect, Diffusion)}

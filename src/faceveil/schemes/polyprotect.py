@@ -45,6 +45,20 @@ class PolyProtect:
     def apply(self, prepared: Array, seeds: Array) -> Array:
         return _evaluate(prepared, *self.parameters(seeds), self.overlap)
 
+    def estimate(self, templates: Array, seeds: Array) -> Array:
+        """On unit vectors the linear term swamps the others, so a template is nearly a shifted copy."""
+        if self.overlap < self.m - 1:
+            raise InputError(
+                f"With overlap {self.overlap}, each key keeps a different part of the face, so two templates cannot "
+                "be compared. Search with a capture of each person instead (identify)."
+            )
+        coefficients, exponents = self.parameters(seeds)
+        slot = exponents.argmin(axis=1)[:, None]
+        vectors = np.zeros((len(templates), templates.shape[1] + self.overlap), np.float32)
+        signed = templates * np.sign(np.take_along_axis(coefficients, slot, axis=1))
+        np.put_along_axis(vectors, slot + np.arange(templates.shape[1]), signed, axis=1)
+        return vectors
+
 
 def polyprotect(vectors: ArrayLike, coefficients: ArrayLike, exponents: ArrayLike, overlap: int) -> Array:
     """The paper's map and nothing else: (n, d) to (n, k), or (d,) to (k,).
@@ -84,10 +98,11 @@ def windows(vectors: Array, m: int, overlap: int) -> Array:
 def _evaluate(vectors: Array, coefficients: Array, exponents: Array, overlap: int) -> Array:
     slots = windows(vectors, exponents.shape[1], overlap).transpose(0, 2, 1)
     result = np.zeros((len(vectors), slots.shape[2]), vectors.dtype)
+    term = np.empty_like(result)
     # Taking terms in order of exponent lets all rows share each run of products, which is far faster than `**`.
     for slot in exponents.argsort(axis=1).T:
         values = slots[np.arange(len(vectors)), slot]
-        term = values * coefficients[np.arange(len(slot)), slot, None].astype(vectors.dtype)
+        np.multiply(values, coefficients[np.arange(len(slot)), slot, None].astype(vectors.dtype), out=term)
         for _ in range(exponents[0, slot[0]] - 1):
             term *= values
         result += term

@@ -31,6 +31,9 @@ class Rotation:
     def apply(self, prepared: Array, seeds: Array) -> Array:
         return prepared
 
+    def estimate(self, templates: Array, seeds: Array) -> Array:
+        return templates
+
 
 def rotate(vectors: Array, keys: Array) -> Array:
     """(n, d) vectors under (n or 1, 32) key rows, as float32."""

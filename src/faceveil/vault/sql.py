@@ -55,11 +55,14 @@ class SqlVault:
             if checkpoint is not None:
                 checkpoints.save(connection, sealer, checkpoint)
             # The same template means the same enrolment, sent again after its reply was lost.
-            return [
+            existing = [
                 subject
                 for number, (subject, template) in zip(ids, entries, strict=True)
                 if number not in stored and not self._holds(connection, subject, template)
             ]
+            if not stored and checkpoint is None:
+                connection.rollback()  # a refusal changes nothing, not even the revision
+            return existing
 
     def position(self, source: str) -> int:
         with self.store.database.connect() as connection:

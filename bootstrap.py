@@ -1,0 +1,47 @@
+"""Set up .venv from the lock file, then run something in it. It needs only Python 3.11 or later, with pip.
+
+python3 bootstrap.py demo     any faceveil command, with the core install
+python3 bootstrap.py test     the tests, with every extra; further words go to pytest
+python3 bootstrap.py setup    every extra and development tool, and nothing more
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+LOCK = ROOT / "requirements.lock"
+
+
+def install(*, everything: bool) -> None:
+    wanted = hashlib.sha256(LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    stamp = ENVIRONMENT / f"installed-{'all' if everything else 'core'}-{wanted}"
+    if stamp.exists():
+        return
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+    print(f"Installing into {ENVIRONMENT}; this happens once.", file=sys.stderr)
+    # Most of the full set is never imported, so compiling it all would only add minutes.
+    options = ["--no-deps", "--no-compile", "--requirement"] if everything else ["--constraint"]
+    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", *options, LOCK, "--editable", ROOT]):
+        sys.exit("The installation failed: see pip's message above.")
+    stamp.touch()
+
+
+def main(words: list[str]) -> int:
+    command = words[0] if words else "--help"
+    install(everything=command in ("test", "setup"))
+    if command == "setup":
+        return 0
+    if command == "test":
+        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", *words[1:]], cwd=ROOT)
+    return subprocess.call([PYTHON, "-m", "faceveil", command, *words[1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,107 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import faceveil as fv
+from faceveil.calibration import Calibration
+from faceveil.search import chunks, index
+
+KEY = fv.Key(bytes(32))
+
+
+@pytest.fixture
+def client(profile, people, tmp_path):
+    with fv.Client(profile, KEY, tmp_path / "vault.db") as client:
+        client.enroll_many(people.take(slice(0, None, 4)))
+        yield client
+
+
+def names(candidates):
+    return [found.subject for found in candidates]
+
+
+@pytest.mark.parametrize("kind", ["real-like", "full-rank", "bunched", "sparse"])
+@pytest.mark.parametrize("scheme", [{}, {"scheme": fv.PolyProtect()}, {"scheme": fv.PolyProtect(7, 2, 100)}])
+def test_the_top_five_are_those_of_an_exact_search(kind, scheme, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_ROWS", 512)
+    random, faces = np.random.default_rng(0), fv.synthetic_people(2020, 1, 100).vectors
+    noise = random.normal(size=faces.shape)
+    vectors = {"real-like": faces, "full-rank": noise, "bunched": faces + 0.5, "sparse": noise**5}[kind]
+    profile, probes = fv.Profile(100, Calibration(0.5), **scheme), vectors[2000:]
+    with fv.Client(profile, KEY, tmp_path / "vault.db") as client:
+        client.enroll_many(fv.Embeddings(vectors[:2000], np.arange(2000)))
+        exact = [names(everyone[:5]) for everyone in client.identify_many(probes[:8], top=2000)]
+        assert [names(found) for found in client.identify_many(probes[:8])] == exact
+        assert names(client.identify(probes[0])) == exact[0]
+    if not scheme:
+        cosines = profile.prepare(probes[:8]) @ profile.prepare(vectors[:2000]).T
+        assert np.argsort(-cosines)[:, :5].astype(str).tolist() == exact
+
+
+def test_another_clients_changes_show_without_a_reload(client, people, profile, tmp_path, monkeypatch):
+    client.identify(people.vectors[0])
+    loaded, load = [], index.Index._chunk
+    monkeypatch.setattr(index.Index, "_chunk", lambda self, rows: loaded.extend(rows.subjects) or load(self, rows))
+    new = fv.synthetic_people(2, 1, seed=7).vectors
+    with fv.Client(profile, KEY, tmp_path / "vault.db") as other:
+        other.enroll("newcomer", new[0])
+        other.renew(people.subjects[0], new[1])
+        other.delete(people.subjects[4])
+        other.revoke(people.subjects[8])
+    assert [found[0].subject for found in client.identify_many(new)] == ["newcomer", people.subjects[0]]
+    everyone = names(client.identify(people.vectors[4], top=1000))
+    assert sorted(everyone) == sorted({"newcomer", *people.subjects} - {people.subjects[4], people.subjects[8]})
+    assert sorted(loaded) == ["newcomer", people.subjects[0]]
+    assert sum(len(chunk.ids) for chunk in client._gallery.index.current()) == 399
+
+
+def test_strangers_match_at_the_stated_rate_a_search(people, tmp_path):
+    profile = fv.fit(fv.synthetic_people(2500, 1, seed=1))
+    with fv.Client(profile, KEY, tmp_path / "vault.db") as client:
+        client.enroll_many(people.take(slice(0, None, 4)))
+        best = [found[0] for found in client.identify_many(fv.synthetic_people(2000, 1, seed=2), top=1)]
+        assert np.mean([found.matched for found in best]) < 0.015
+        assert np.mean([found.score >= profile.threshold for found in best]) > 0.2
+        assert client.identify(people.vectors[0])[0].matched is True
+
+
+def test_a_gallery_beyond_the_calibration_is_undecided(client, people):
+    assert {found.matched for found in client.identify(people.vectors[0])} == {None}
+    assert [found.matched for found in client.identify(people.vectors[0], top=400, fpir=0.2)][::399] == [True, False]
+
+
+def test_an_empty_gallery_and_held_keys_give_no_candidates(profile, people, tmp_path):
+    with fv.Client(profile, KEY, tmp_path / "vault.db") as client:
+        assert client.identify(people.vectors[0]) == client.duplicates() == []
+        client.enroll("holder", people.vectors[0], record_key=fv.Key.generate())
+        assert client.identify(people.vectors[0]) == []
+
+
+def test_an_altered_row_stops_a_search_until_it_is_removed(client, people, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "vault.db")) as connection, connection:
+        connection.execute("UPDATE faceveil_records SET subject_hash = x'00' WHERE id = 7")
+    with pytest.raises(fv.TamperedError, match="Row 7"):
+        client.identify(people.vectors[0])
+    assert client.repair() == 1
+    assert len(client.identify(people.vectors[0], top=1000)) == 399
+
+
+def test_duplicates_are_ranked_by_their_true_score(client, people, profile, monkeypatch):
+    monkeypatch.setattr("faceveil.search.duplicates._TILE_ROWS", 64)
+    client.enroll_many(fv.Embeddings(people.vectors[1:40:4], np.char.add("twin of ", people.subjects[1:40:4])))
+    vectors = profile.prepare(np.vstack([people.vectors[::4], people.vectors[1:40:4]]))
+    pairs = client.duplicates(30)
+    assert [pair.score for pair in pairs] == pytest.approx(
+        -np.sort(-np.triu(vectors @ vectors.T, 1), None)[:30], abs=1e-5
+    )
+    assert all(pair.second == f"twin of {pair.first}" for pair in pairs[:5])
+
+
+def test_duplicates_are_refused_where_keys_keep_different_parts(profile, people, tmp_path):
+    with fv.Client(replace(profile, scheme=fv.PolyProtect(overlap=2)), KEY, tmp_path / "vault.db") as client:
+        client.enroll_many(people)
+        with pytest.raises(fv.InputError, match="overlap 2"):
+            client.duplicates()

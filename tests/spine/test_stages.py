@@ -1,0 +1,47 @@
+"""What every scheme and eraser must do, once it is in a profile."""
+
+import numpy as np
+import pytest
+
+import faceveil as fv
+from faceveil.erase import ERASERS
+from faceveil.schemes import SCHEMES
+
+RECIPES = {name: {"scheme": name} for name in SCHEMES} | {name: {"erase": ["sex"], "eraser": name} for name in ERASERS}
+
+
+@pytest.fixture(scope="module", params=RECIPES)
+def fitted(request):
+    people = fv.synthetic_people(400, samples=3, dimension=64)
+    return fv.fit(people, **RECIPES[request.param]), fv.synthetic_people(60, samples=2, dimension=64, seed=3)
+
+
+def test_a_saved_profile_protects_as_before(fitted, tmp_path):
+    (profile, people), key = fitted, fv.Key.generate()
+    profile.save(tmp_path / "profile.safetensors")
+    loaded = fv.Profile.load(tmp_path / "profile.safetensors")
+    assert (loaded.id, loaded.threshold) == (profile.id, profile.threshold)
+    np.testing.assert_allclose(loaded.protect(people, key), profile.protect(people, key), atol=1e-6)
+
+
+def test_scale_type_and_batch_change_nothing(fitted):
+    (profile, people), key = fitted, fv.Key.generate()
+    expected, vector = profile.protect(people, key)[:1], people.vectors[0]
+    for same in (23 * vector, vector.tolist(), 1e-30 * vector.astype(np.longdouble), 1e200 * vector.astype(float)):
+        np.testing.assert_allclose(profile.protect(same, key), expected, atol=1e-4)
+    assert expected.shape == (1, profile.template_dimension)
+
+
+def test_a_search_ranks_and_scores_as_verification_does(fitted, tmp_path):
+    profile, people = fitted
+    with fv.Client(profile, fv.Key.generate(), tmp_path / "vault.db") as client:
+        client.enroll_many(people.take(slice(1, None)))
+        client.enroll("twin", people.vectors[-2:])
+        client.rotate_key(fv.Key.generate())
+        scores = {one.subject: client.verify(one.subject, people.vectors[0]).score for one in client.enrolments()}
+        found = client.identify(people.vectors[0], top=7)
+        assert [one.subject for one in found] == sorted(scores, key=scores.get, reverse=True)[:7]
+        assert [one.score for one in found] == pytest.approx([scores[one.subject] for one in found], abs=1e-5)
+        assert client.verify(people.subjects[1], people.vectors[1]).score == pytest.approx(1, abs=1e-4)
+        (pair,) = client.duplicates(1)
+        assert (pair.first, pair.second) == (people.subjects[-1], "twin")
