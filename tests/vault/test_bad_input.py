@@ -1,0 +1,69 @@
+"""Each fault has its own error, is never "no match", and changes nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import faceveil as fv
+
+
+@pytest.fixture(scope="module")
+def profile(profile):
+    return replace(profile, model="one model")
+
+
+@pytest.fixture(autouse=True)
+def enrolled(client, faces):
+    client.enroll("alice", faces[0, 0])
+    client.enroll("bob", faces[1, 0])
+
+
+def test_another_key_or_profile_is_refused(rig, profile):
+    with pytest.raises(fv.WrongKeyError):
+        rig.client(key=fv.Key.generate())
+    with pytest.raises(fv.ProfileMismatchError):
+        rig.client(profile=replace(profile, mean=np.full(profile.dimension, 0.01, np.float32)))
+
+
+def test_bad_vectors_and_ids_are_refused(rig, client, faces):
+    before, face = rig.rows(), faces[0, 1]
+    faults = [
+        (fv.ModelMismatchError, "alice", fv.Embeddings(face, model="another model")),
+        (fv.DimensionError, "alice", face[:-1]),
+        (fv.InvalidVectorError, "alice", 0 * face),
+        (fv.InvalidVectorError, "alice", np.append(face[1:], np.nan)),
+        (fv.InvalidVectorError, "alice", np.append(face[1:], np.inf)),
+        (fv.InputError, " ", face),
+        (fv.InputError, "a\0b", face),
+        (fv.InputError, "x" * 1025, face),
+    ]
+    for error, subject, vector in faults:
+        for call in (client.enroll, client.verify, client.renew):
+            with pytest.raises(error):
+                call(subject, vector)
+    assert rig.rows() == before
+
+
+def test_a_flipped_byte_is_detected_and_a_renewal_mends_it(rig, client, faces):
+    row = rig.rows()[0]
+    for place in (0, 40, len(row.sealed) // 2, -1):
+        sealed = bytearray(row.sealed)
+        sealed[place] ^= 1
+        rig.sql("UPDATE faceveil_records SET sealed = :sealed WHERE id = :id", sealed=bytes(sealed), id=row.id)
+        with pytest.raises(fv.TamperedError, match="alice"):
+            client.verify("alice", faces[0, 1])
+    with pytest.raises(fv.TamperedError):
+        list(client.enrolments())
+    assert client.verify("bob", faces[1, 1])
+    client.renew("alice", faces[0, 0])
+    assert client.verify("alice", faces[0, 1])
+
+
+def test_swapped_rows_let_nobody_pass_as_the_other(rig, client, faces):
+    rows = rig.rows()
+    for row, other in zip(rows, rows[::-1], strict=True):
+        rig.sql("UPDATE faceveil_records SET sealed = :sealed WHERE id = :id", sealed=other.sealed, id=row.id)
+    for subject, face in (("alice", faces[1, 1]), ("bob", faces[0, 1])):
+        with pytest.raises(fv.TamperedError):
+            client.verify(subject, face)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import faceveil as fv
+from faceveil import migration
+from faceveil.vault import remote
+from faceveil.vault.sql import SqlVault
+
+
+def test_many_are_enrolled_past_bad_rows_and_people_already_there(client, faces):
+    client.enroll("p1", faces[30, 0])
+    vectors = faces[:10].reshape(20, -1).copy()
+    vectors[4] = np.nan
+    outcome = client.enroll_many(fv.Embeddings(vectors, [f"p{row // 2}" for row in range(20)]))
+    assert (outcome.enrolled, outcome.already_enrolled, list(outcome.bad_rows)) == (9, ["p1"], [5])
+    assert all(client.verify(f"p{number}", faces[number, 1]) for number in (0, 2, 9))
+    assert client.verify("p1", faces[30, 1])
+
+
+@pytest.fixture
+def table(tmp_path, faces):
+    fv.write(fv.Embeddings(faces[:30, 0], [f"p{number}" for number in range(30)]), tmp_path / "people.npz")
+    return tmp_path / "people.npz"
+
+
+def test_an_interrupted_table_resumes_and_brings_back_nobody_deleted(client, table, monkeypatch):
+    monkeypatch.setattr(migration, "_MAX_ROWS_A_STEP", 10)
+    monkeypatch.setattr(remote, "MAX_BATCH_PEOPLE", 4)  # so a server is cut off in the middle of a step
+    enroll, writes = SqlVault.enroll, iter(range(2))
+
+    def failing(*arguments):
+        if next(writes, None) is None:
+            raise fv.StorageError("The disk is full.")
+        return enroll(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(fv.StorageError):
+        patch.setattr(SqlVault, "enroll", failing)
+        client.enroll_table(table)
+    done = [one.subject for one in client.enrolments()]
+    assert 0 < len(done) < 30
+    client.delete(done[-1])
+
+    outcome = client.enroll_table(table)
+    assert (outcome.done_before, outcome.enrolled, outcome.already_enrolled) == (len(done), 30 - len(done), [])
+    assert {one.subject for one in client.enrolments()} == {f"p{number}" for number in range(30)} - {done[-1]}
+    assert client.enroll_table(table, restart=True).enrolled == 1
+
+
+def test_a_checkpoint_survives_a_key_rotation(rig, client, table):
+    client.enroll_table(table)
+    client.delete("p3")
+    rig.rotate()
+    if rig.url:
+        rig.serve()
+    assert rig.client().enroll_table(table).enrolled == 0
+
+
+def test_one_table_leaves_nothing_in_common_at_two_sites(new_rig, table):
+    first, second = new_rig(), new_rig()
+    found = []
+    for rig in (first, second):
+        rig.direct.enroll_table(table)
+        found.append(set(rig.sql("SELECT * FROM faceveil_checkpoints")[0]))
+    assert found[0] & found[1] == {30}
