@@ -58,12 +58,14 @@ def measure(work: Callable[[], object], *, repeats: int = 1, scale: float = 1.0)
     return Cost(sorted(times)[len(times) // 2] * scale, max(peak_mb, _resident_mb()) - start_mb)
 
 
-def measure_command(*words: object, folder: Path, repeats: int = 1) -> Cost:
+def measure_command(*words: object, folder: Path, repeats: int = 1, codes: tuple[int, ...] = (0,)) -> Cost:
     """The cost of a command, start-up included. It runs in `folder`, which also takes any keys."""
     environment = os.environ | {"FACEVEIL_CONFIG": str(folder / "config")}
 
     def work() -> None:
-        subprocess.run(list(map(str, words)), cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+        done = subprocess.run(list(map(str, words)), cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        if done.returncode not in codes:
+            done.check_returncode()
 
     return measure(work, repeats=repeats)
 
