@@ -104,6 +104,7 @@ def test_numpy_savetxt(sample, tmp_path, delimiter, header):
         ("bad,0.1,nan,0.3", "NaN"),
         ("bad,0.1,-inf,0.3", "infinite"),
         ("bad,0,0,0", "all zeros"),
+        ("1.23457E+15,0.1,0.2,0.3", "too long to keep its digits"),
         (" ,0.1,0.2,0.3", "subject id is empty"),
         ("b\x1bd,0.1,0.2,0.3", "control character"),
     ],
@@ -147,6 +148,15 @@ def test_rows_count_as_in_a_spreadsheet_when_cells_span_lines(sample, save, refu
 
 def test_a_point_among_decimal_commas_is_not_guessed(save, refusal):
     assert "mixes decimal commas" in refusal(save("subject;e0;e1;e2\nann;0,5;1.234;0,25\n"))
+
+
+def test_typographic_characters_mean_the_plain_ones(save):
+    people = inputs.read(save("subject,e0,e1\nAnn\xa0Lee,\u22120.5,\uff10\uff0e\uff15\n"))
+    assert people.subjects.tolist() == ["Ann Lee"] and people.vectors.tolist() == [[-0.5, 0.5]]
+
+
+def test_a_damaged_first_dimension_is_not_dropped_as_a_label(save, refusal):
+    assert "not a number (column '0')" in refusal(save("subject,0,1,2\nann,x,0.2,0.3\n"))
 
 
 def test_a_row_of_totals_is_nobody(save, refusal):

@@ -88,9 +88,10 @@ def test_bad_lines_are_reported_by_number_and_cost_no_other(save):
         ('{"a":' * 100_000, "nests too deeply"),
         ('{"names": ["a"], "encodings": [[1, 2], [3, 4]]}', "1 entries but 'encodings' has 2"),
         ("[]", "empty"),
+        (str([{"embedding": [0.5, 0.25]}]), "json.dump"),
         ("[[1, 2], [3, 4], [5,", "cut off"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_document_is_explained(save, refusal, text, cause):
     assert cause in refusal(save(text, "people.json"))

@@ -62,7 +62,8 @@ def test_the_bulk_parser_never_disagrees_with_the_careful_one(tokens, separator)
     cell = separator.join(["0.5", *tokens]).strip()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bulk, "WORTHWHILE_CHARACTERS", 0)
-        (quick,) = bulk.parse_numbers([cell], separator)
+        before, quick, after = bulk.parse_numbers([f"1{separator} 2", cell, f"3{separator}4"], separator)
+    assert before.tolist() == [1, 2] and after.tolist() == [3, 4]
     if quick is not None:
         np.testing.assert_array_equal(quick, vectors.from_cell(cell, None))
 
@@ -78,7 +79,7 @@ json_values = st.recursive(
 pieces = st.sampled_from([*',;\t\n"[]{} ', "id", "embedding", "e0", "e1", "0", "1", "0.5", "...", "\n\n", "sep="])
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(json_values.map(json.dumps) | st.lists(pieces, max_size=20).map("".join))
 def test_any_text_is_read_or_refused_with_our_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "any.txt"

@@ -66,7 +66,7 @@ def test_ids_cannot_become_formulas(tmp_path, write):
     write(tmp_path / "people.csv")
     for delimiter in ",;":
         rows = csv.reader((tmp_path / "people.csv").read_text().splitlines(), delimiter=delimiter)
-        assert not any(cell.startswith(tuple("=+@")) or cell.startswith("-2") for row in rows for cell in row)
+        assert not any(cell.startswith(("=", "+", "@", "-2")) for row in rows for cell in row)
     write(tmp_path / "people.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "people.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type) for cell in cells] == [(subject, "s") for subject in FORMULAS]

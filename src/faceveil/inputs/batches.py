@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from faceveil.embeddings import MAX_DIMENSION, Array, Embeddings, canonical_text, vector_faults
+from faceveil.embeddings import MAX_DIMENSION, Array, Embeddings, vector_faults
 from faceveil.errors import DimensionError, InputError, InvalidVectorError
 from faceveil.inputs.chunks import Chunk
-from faceveil.inputs.labels import label_text, subject_text
+from faceveil.inputs.labels import are_plain_ids, label_text, model_text, subject_text
 from faceveil.inputs.options import Unreadable
 
 
@@ -35,7 +35,8 @@ class Batch:
 
 
 def check_chunks(chunks: Iterable[Chunk]) -> Iterator[Batch]:
-    dimension, model, waiting = 0, None, []
+    dimension, model = 0, None
+    waiting: list[RowFault] = []
     for chunk in chunks:
         faults: dict[int, RowFault] = {}
         dimension = dimension or _usual_dimension(chunk)
@@ -45,10 +46,10 @@ def check_chunks(chunks: Iterable[Chunk]) -> Iterator[Batch]:
             waiting += faults.values()
             continue
         layout = chunk.layout
-        subjects = None if layout.subject is None else _texts(chunk, layout.subject, subject_text, faults)
-        labels = {name: _labels(chunk, column, faults) for name, column in layout.attributes.items()}
+        subjects = None if layout.subject is None else _subjects(chunk, layout.subject, faults)
+        labels = {name: _labels(chunk, column, label_text, faults) for name, column in layout.attributes.items()}
         if layout.model is not None:
-            model = _one_model(chunk, _labels(chunk, layout.model, faults, keep_spelling=True), model, faults)
+            model = _one_model(chunk, _labels(chunk, layout.model, model_text, faults), model, faults)
         if subjects and _ends_in_totals(subjects, matrix):
             _note(faults, chunk, len(matrix) - 1, "this row holds the totals of the rows above; remove it")
         # Names that other tools give their models cannot be compared with ours, so only `model` is recorded.
@@ -60,7 +61,8 @@ def check_chunks(chunks: Iterable[Chunk]) -> Iterator[Batch]:
         yield Batch(people, rows, waiting + [faults[index] for index in sorted(faults)])
         waiting = []
     if waiting:
-        raise Unreadable(f"{waiting[0].reason}. No row of the table has a usable vector", waiting[0].row)
+        others = ". No other row has a usable vector either" if len(waiting) > 1 else ""
+        raise Unreadable(waiting[0].reason + others, waiting[0].row)
     if not dimension:
         raise Unreadable("it holds no rows. Check that the export finished")
 
@@ -84,7 +86,8 @@ def _matrix(chunk: Chunk, dimension: int, faults: dict[int, RowFault]) -> Array:
     if isinstance(chunk.vectors, np.ndarray) and chunk.vectors.shape[1] == dimension:
         matrix = chunk.vectors
     else:
-        vectors, filler = [], np.zeros(dimension, np.float16)
+        vectors: list[Any] = []
+        filler = np.zeros(dimension, np.float16)
         for index, vector in enumerate(chunk.vectors):
             if isinstance(vector, Unreadable):
                 _note(faults, chunk, index, vector.reason, InvalidVectorError)
@@ -109,13 +112,14 @@ def _texts(chunk: Chunk, column: int, convert: Callable[[Any], str], faults: dic
     return texts
 
 
-def _labels(chunk: Chunk, column: int, faults: dict[int, RowFault], *, keep_spelling: bool = False) -> list[str]:
-    convert = lru_cache(typed=True)(
-        lambda cell: label_text(cell) and canonical_text(cell) if keep_spelling else label_text(cell)
-    )
-    return _texts(
-        chunk, column, lambda cell: "" if isinstance(cell, list | dict | np.ndarray) else convert(cell), faults
-    )
+def _subjects(chunk: Chunk, column: int, faults: dict[int, RowFault]) -> Sequence[str]:
+    cells = chunk.texts[column]
+    return cells if are_plain_ids(cells) else _texts(chunk, column, subject_text, faults)
+
+
+def _labels(chunk: Chunk, column: int, convert: Callable[[Any], str], faults: dict[int, RowFault]) -> list[str]:
+    cached = lru_cache(typed=True)(convert)
+    return _texts(chunk, column, lambda cell: cached(cell) if cell.__hash__ else "", faults)
 
 
 def _one_model(chunk: Chunk, models: Sequence[str], model: str | None, faults: dict[int, RowFault]) -> str | None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 Parsed = Array | Unreadable
 Row = tuple[int, Sequence[Any] | Unreadable]  # the row's number as the user sees it, and its cells
 
-_CHUNK_CHARACTERS = 4_000_000
+_CHUNK_CHARACTERS = 2_000_000
 _CHUNK_VALUES = 2**21
 
 
@@ -33,16 +33,16 @@ def from_rows(layout: Layout, rows: Sequence[Row]) -> Chunk:
     if layout.packed:
         parsed = iter(parse_cells([cells[layout.vector[0]] for cells in usable], layout.dtype))
     else:
-        parsed = (parse_spread(layout, cells) for cells in usable)
+        parsed = (parse_values(layout, [cells[i] for i in layout.vector]) for cells in usable)
     vectors = [cells if isinstance(cells, Unreadable) else next(parsed) for _, cells in rows]
     texts = {i: [None if isinstance(cells, Unreadable) else cells[i] for _, cells in rows] for i in layout.texts}
     return Chunk(layout, [number for number, _ in rows], vectors, dict(texts))
 
 
-def parse_spread(layout: Layout, cells: Sequence[Any]) -> Parsed:
+def parse_values(layout: Layout, values: Sequence[Any]) -> Parsed:
     """The vector of a row that has a column for each dimension."""
     try:
-        return from_values([cells[i] for i in layout.vector], [layout.keys[i] for i in layout.vector])
+        return from_values(values, layout.vector_keys)
     except Unreadable as error:
         return error.with_traceback(None)
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from faceveil.inputs import names
-from faceveil.inputs.options import MAX_COLUMNS, Unreadable, option
+from faceveil.inputs.options import Unreadable, check_width, option
 from faceveil.inputs.vectors import is_blank, is_encoded, number, vector_size
 
 _FACE_SIZED = 16  # values; boxes and poses have fewer
@@ -59,8 +59,7 @@ class Column:
 
 
 def columns_of(header: Sequence[str], sample: Sequence[Sequence[Any]]) -> list[Column]:
-    if len(header) > MAX_COLUMNS:
-        raise Unreadable(f"the table has over {MAX_COLUMNS:,} columns. Give each face a row, not a column")
+    check_width(len(header))
     return [
         Column(i, names.key(name) or names.unnamed(i), [row[i] for row in sample if not is_blank(row[i])])
         for i, name in enumerate(header)
@@ -85,7 +84,7 @@ def find_vector(columns: list[Column], name: str | None) -> list[Column]:
         free = [column for column in free if column.size or not column.is_unnamed]
     if name:
         return _named(columns, free, name)
-    runs = _runs(free)
+    runs = _runs(free, may_hold_ids=not _names_ids(columns))
     packed = [column for column in free if column.size and not column.is_a(names.METADATA)]
     # Each candidate: its columns, its dimension, and whether its name speaks for it.
     candidates = [(run, len(run), bool(names.DIMENSION_STEM.fullmatch(stem))) for stem, run in runs.items()]
@@ -127,11 +126,11 @@ def _named(columns: list[Column], free: list[Column], name: str) -> list[Column]
     return found
 
 
-def _runs(columns: list[Column]) -> dict[str, list[Column]]:
+def _runs(columns: list[Column], *, may_hold_ids: bool) -> dict[str, list[Column]]:
     runs = {}
     for stem, members in names.numbered(column.key for column in columns).items():
         run = [columns[index] for _, index in members]
-        if names.GENERATED_STEM.fullmatch(stem):
+        if may_hold_ids and names.GENERATED_STEM.fullmatch(stem):
             # Such names say nothing, so ids and labels may stand at either end.
             inside = [i for i, c in enumerate(run) if (c.numbers and not c.is_text) or not (c.cells or c.is_unnamed)]
             run = run[inside[0] : inside[-1] + 1] if inside else []
@@ -155,8 +154,7 @@ def _check_edges(run: list[Column], columns: list[Column]) -> None:
     """Refuses whole numbers beside a vector of fractions, unless a column's name has told them apart."""
     inside = [index for index, column in enumerate(run) if not (column.is_whole and any(column.numbers))]
     lone_vector = len(run[0].cells) == 1 and len(run) == len(columns)
-    has_ids = any(column.is_a(names.SUBJECT) or column.is_a(names.LIKELY_SUBJECT) for column in columns)
-    if lone_vector or has_ids or 2 * sum(not column.is_whole for column in run) <= len(run):
+    if lone_vector or _names_ids(columns) or 2 * sum(not column.is_whole for column in run) <= len(run):
         return
     if edges := run[: inside[0]] + run[inside[-1] + 1 :]:
         raise Unreadable(
@@ -164,6 +162,10 @@ def _check_edges(run: list[Column], columns: list[Column]) -> None:
             f"{option('vector')} {_span(run[inside[0] : inside[-1] + 1])!r} or {_span(run)!r}, and name any ids "
             f"with {option('subject')}"
         )
+
+
+def _names_ids(columns: list[Column]) -> bool:
+    return any(column.is_a(names.SUBJECT) or column.is_a(names.LIKELY_SUBJECT) for column in columns)
 
 
 def has_header(columns: list[Column]) -> bool:

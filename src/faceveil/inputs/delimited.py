@@ -19,6 +19,7 @@ from faceveil.parallel import map_threads
 Record = tuple[int, str]  # a row's number, as a spreadsheet shows it, and its text
 
 _DELIMITERS = "\t;,| "
+_TRIAL_CHARACTERS = 1_000_000
 _EMPTY = re.compile(r'[\s,;|"]*')
 _OPENS_CELL = re.compile(r'(^|[,;\t|]) *"(?:[^"]++|"")*+\Z')
 _CLOSES_CELL = re.compile(r'(?:[^"]++|"")*+" *([,;\t|]|$)')
@@ -72,7 +73,7 @@ def _cells(record: str, delimiter: str) -> list[str]:
 
 def _delimiter(records: Sequence[str]) -> str:
     """The delimiter under which the most values appear. Decimal commas and vectors in cells defeat counting."""
-    longest = sorted(records, key=len)[-5:]
+    longest = [record[:_TRIAL_CHARACTERS] for record in sorted(records, key=len)[-5:]]
 
     def merit(delimiter: str) -> tuple[int, bool, int]:
         rows = [_cells(record, delimiter) for record in longest]

@@ -9,7 +9,7 @@ from faceveil.inputs import names
 from faceveil.inputs.chunks import Row
 from faceveil.inputs.labels import label_text
 from faceveil.inputs.layout import Layout, choose_layout
-from faceveil.inputs.options import Options, Unreadable, option
+from faceveil.inputs.options import MAX_COLUMNS, Options, Unreadable, check_width, option
 from faceveil.inputs.vectors import is_blank, is_encoded, number, vector_size
 
 Cells = Sequence[Any]
@@ -27,6 +27,7 @@ def is_empty(cells: Cells) -> bool:
 
 def weight(cells: Cells) -> int:
     """How many values of a vector a row seems to hold. Below two, it is no row of data."""
+    cells = cells[:MAX_COLUMNS]
     others = [cell for cell in cells if number(cell) is None]
     sizes = (2 if is_encoded(cell) and not str(cell).isalpha() else vector_size(cell) for cell in others[:32])
     return max([len(cells) - len(others), *sizes])
@@ -35,6 +36,7 @@ def weight(cells: Cells) -> int:
 def locate(sample: Sequence[tuple[int, Cells]], options: Options) -> Table:
     """The table that starts within `sample`, the first rows that are not empty."""
     rows = [cells for _, cells in sample]
+    check_width(max(map(len, rows), default=0))
     header, start = _find_header(rows, options)
     if start == len(rows):
         raise Unreadable("it holds no rows of vectors. Check that the export finished")

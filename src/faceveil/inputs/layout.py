@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from faceveil.inputs import names
@@ -25,7 +26,11 @@ class Layout:
     def packed(self) -> bool:
         return len(self.vector) == 1
 
-    @property
+    @cached_property
+    def vector_keys(self) -> list[str]:
+        return [self.keys[position] for position in self.vector]
+
+    @cached_property
     def texts(self) -> list[int]:
         """The columns that are read besides the vector."""
         return sorted(

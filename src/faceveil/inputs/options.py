@@ -42,6 +42,11 @@ def option(keyword: str) -> str:
     return f"--{flag} ({keyword}= in Python)"
 
 
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Unreadable(f"the table has over {MAX_COLUMNS:,} columns. Give each face a row, not a column")
+
+
 def check_unstreamed_size(size: int, kind: str) -> None:
     if size > MAX_UNSTREAMED_BYTES:
         raise Unreadable(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from faceveil.embeddings import Array
-from faceveil.inputs.chunks import Chunk, Parsed, parse_cells, parse_spread, rows_per_chunk
+from faceveil.inputs.chunks import Chunk, Parsed, parse_cells, parse_values, rows_per_chunk
 from faceveil.inputs.layout import Layout, choose_layout
 from faceveil.inputs.options import SAMPLE_ROWS, Options, Unreadable
 from faceveil.inputs.vectors import vector_size
@@ -61,9 +61,7 @@ def _packed(column: Any, layout: Layout) -> Array | Sequence[Parsed]:
 
 def _spread(columns: list[Any], layout: Layout) -> Array | Sequence[Parsed]:
     def careful(index: int) -> Parsed:
-        return parse_spread(
-            layout, {i: column[index].as_py() for i, column in zip(layout.vector, columns, strict=True)}
-        )  # type: ignore[arg-type]
+        return parse_values(layout, [column[index].as_py() for column in columns])
 
     if not all(_is_number(column.type) for column in columns):
         return [careful(index) for index in range(len(columns[0]))]

@@ -56,7 +56,7 @@ def read(
             advance(len(batch.people))
     return Embeddings(
         np.concatenate([part.vectors for part in parts]),
-        None if parts[0].subjects is None else np.concatenate([part.subjects for part in parts]),  # type: ignore[misc]
+        None if parts[0].subjects is None else np.concatenate([part.subjects for part in parts]),
         {name: np.concatenate([part.attributes[name] for part in parts]) for name in parts[0].attributes},
         parts[-1].model,
     )

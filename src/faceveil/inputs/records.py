@@ -15,7 +15,8 @@ from faceveil.parallel import map_threads
 
 Record = tuple[int, dict[str, Any] | Unreadable]
 
-_STRING_OR_NUMBER_LIST = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|\[\s*+[-\d][^\]]*+\]')
+_STRING_OR_NUMBER_LIST = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|\[\s*+[-\d][^\]]*+\]?')
+_DECODER = json.JSONDecoder(strict=False)  # a quoted vector may span lines
 _LIFTED = ("metadata", "payload")  # where vector databases keep ids and labels
 
 
@@ -47,7 +48,7 @@ def _line(row: int, line: str) -> list[Record]:
 def _parse(text: str, *, vectors_as_text: bool) -> Any:
     try:
         # Quoting the vectors leaves their numbers to the bulk parser, which is several times faster.
-        return json.loads(_STRING_OR_NUMBER_LIST.sub(_quote, text) if vectors_as_text else text, strict=False)
+        return _DECODER.decode(_STRING_OR_NUMBER_LIST.sub(_quote, text) if vectors_as_text else text)
     except json.JSONDecodeError as error:
         if vectors_as_text:
             return _parse(text, vectors_as_text=False)
@@ -63,7 +64,7 @@ def _parse(text: str, *, vectors_as_text: bool) -> Any:
 
 def _quote(match: re.Match[str]) -> str:
     text = match[0]
-    return text if '"' in text or "{" in text or text.rfind("[") > 0 else f'"{text}"'
+    return text if '"' in text or "{" in text or text.rfind("[") > 0 or text[-1] != "]" else f'"{text}"'
 
 
 def _record(item: object) -> dict[str, Any] | Unreadable:

@@ -35,6 +35,8 @@ def _from_object(document: dict[str, Any], options: Options) -> list[Any]:
     leader = next((key for key in (vector, subject, _dimension_key(document)) if key is not None), None)
     if leader is not None:
         return _from_columns(document, leader) if isinstance(document[leader], list | dict) else [document]
+    if any(isinstance(value, str | int | float) and not vector_size(value) for value in document.values()):
+        return [document]
     return [record for name, value in document.items() for record in _of_person(name, value, options)]
 
 

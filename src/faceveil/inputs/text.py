@@ -22,7 +22,7 @@ from faceveil.inputs.vectors import OPENING, SHORTENED, WRAPPER, number, vector_
 
 _HEAD_CHARACTERS = 1_000_000  # holds the longest single vector
 _JSON = re.compile(r'\s*(\[\s*)*+\{\s*["}]|\s*(\[\s*)++"')
-_VALUE_AFTER_VALUE = re.compile(r"\}\s*\n\s*\{")
+_VALUE_AFTER_VALUE = re.compile(r"\} *+\n\s*+\{")
 _BRACKETED = re.compile(r"[\[{][^\[\]{}]*+[\]}]")
 _AROUND_VECTORS = re.compile(rf"(?:[\s,\[\]()]|\.\.\.|{WRAPPER}|\w+=(?:\([\d, ]*\)|[\w.:'<>]+))*+")
 
@@ -34,6 +34,8 @@ def read_text(file: TextIO, suffix: str, size: int, options: Options) -> Iterato
         raise UnicodeError
     if head.lstrip().startswith("```"):
         raise Unreadable("the text is inside a Markdown code fence. Remove the lines of backticks", 1)
+    if re.match(r"[\s\[]*+\{'", head):
+        raise Unreadable("this is how Python prints a dict, which is not JSON. Save it with json.dump", 1)
     if _JSON.match(head) or (suffix in (".json", ".jsonl", ".ndjson") and '"' in head):
         if _VALUE_AFTER_VALUE.search(head) and head.lstrip()[:2] != "{\n" and not head.lstrip().startswith("["):
             return read_json_lines(_lines(head, file), options)
@@ -69,7 +71,7 @@ def _is_printed(head: str) -> bool:
 
 
 def _printed_vectors(text: str) -> list[str]:
-    if re.search(r"\n\s*\.\.\.,?\n", text):
+    if re.search(r"\n *+\.\.\.,?\n", text):
         raise Unreadable(SHORTENED)
     vectors = _BRACKETED.findall(text)
     if vectors and not _AROUND_VECTORS.fullmatch(_BRACKETED.sub("", text)):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from faceveil.embeddings import Array
-from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Unreadable, option
+from faceveil.embeddings import MAX_DIMENSION, Array
+from faceveil.inputs.options import BYTE_TYPES, MAX_COLUMNS, PICKLE_ADVICE, Unreadable, option
 
 WRAPPER = r"(?:(?:np|numpy|torch)\.)?(?:array|tensor|Array)\("
 OPENING = re.compile(rf"\s*([\[{{(]|{WRAPPER})")
@@ -18,6 +18,8 @@ OPENING = re.compile(rf"\s*([\[{{(]|{WRAPPER})")
 _WRAPPED = re.compile(rf"{WRAPPER}\s*(\[.*\])[^\]]*\)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")
 _ENCODED = re.compile(r"(?P<hex>(\\{1,2}x|0x)[0-9a-fA-F]{8,})|(?P<literal>b['\"].*['\"])|[A-Za-z0-9+/]{16,}={0,2}")
+_TYPOGRAPHIC = str.maketrans("\u2212\uff0d\uff0e", "--.")
+_MAX_BRACKETS = 3
 _CLOSING = {"[": "]", "{": "}", "(": ")"}
 _SEVERAL = "the cell holds several vectors; give each its own row"
 SHORTENED = (
@@ -33,7 +35,8 @@ def is_blank(cell: object) -> bool:
 def number(cell: object) -> float | None:
     """The number in a cell, with a decimal point or comma; None if it holds anything else."""
     if isinstance(cell, str):
-        cell = None if "_" in cell else cell.replace(",", ".").replace("\u2212", "-")
+        text = cell if cell.isascii() else cell.translate(_TYPOGRAPHIC)
+        cell = None if "_" in text else text.replace(",", ".")
     try:
         return None if isinstance(cell, bool | bytes | np.ndarray) else float(cell)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
@@ -70,8 +73,9 @@ def unwrap(text: str) -> str:
     text = text.strip()
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[1]
-    while text[:1] in _CLOSING and text[-1] == _CLOSING[text[0]]:
-        text = text[1:-1].strip()
+    for _ in range(_MAX_BRACKETS):
+        if text[:1] in _CLOSING and text[-1] == _CLOSING[text[0]]:
+            text = text[1:-1].strip()
     return text
 
 
@@ -129,7 +133,9 @@ def _values(cell: object) -> Sequence[Any]:
         if "[" in text:
             raise Unreadable(_SEVERAL)
         separator = separator_of(text)
-        cell = text.split(None if separator == " " else separator) if text not in ("NULL", "\\N") else None
+        cell = text.split(None if separator == " " else separator, MAX_COLUMNS) if text not in ("NULL", "\\N") else []
+        if len(cell) > MAX_COLUMNS:
+            raise Unreadable(f"the vector is over the limit of {MAX_DIMENSION:,} values; give each face its own row")
     if not cell:
         raise Unreadable("the vector is empty; fill it in or remove the row")
     if not isinstance(cell, list) or len(cell) < 2:
