@@ -37,6 +37,8 @@ def attack(
         for view, rows in inputs.items()
         if {name, f"{name}, {view}"} & set(attackers) and (view != "fully whitened" or name == "linear")
     }
+    if "trees, raw" in pairs:
+        pairs["trees, raw"] = CLASSIFIERS["trees"], vectors  # trees split along the vectors' own axes
     inverter = None if erase is None else Inverter(cohort.vectors, erase)
     results = {}
     for attribute in attributes:

@@ -11,6 +11,7 @@ from faceveil.embeddings import Array
 
 _RIDGE = 1.0
 _NEIGHBOURS = 40
+_TREES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ def discriminant(lesson: Lesson, targets: Array) -> Array:
 def linear(lesson: Lesson, targets: Array) -> Array:
     from sklearn.linear_model import LogisticRegression
 
-    scores = _fitted(LogisticRegression(C=0.05), lesson).decision_function(targets)
+    scores = _fitted(LogisticRegression(C=0.05, tol=2e-3), lesson).decision_function(targets)
     return scores.reshape(len(targets), -1)
 
 
@@ -68,14 +69,23 @@ def mlp(lesson: Lesson, targets: Array) -> Array:
     from sklearn.neural_network import MLPClassifier
 
     batch = min(256, len(lesson.rows))
-    model = MLPClassifier((128,), alpha=0.3, batch_size=batch, learning_rate_init=0.01, max_iter=20)
+    model = MLPClassifier((96,), alpha=0.3, batch_size=batch, learning_rate_init=0.01, max_iter=15)
     return np.log(_fitted(model, lesson).predict_proba(targets) + 1e-4)
 
 
 def trees(lesson: Lesson, targets: Array) -> Array:
-    from sklearn.ensemble import ExtraTreesClassifier
+    """Extra trees, grown one by one: on these sizes scikit-learn's ensemble spends most of its time on checks."""
+    from sklearn import config_context
+    from sklearn.tree import ExtraTreeClassifier
 
-    return _fitted(ExtraTreesClassifier(50, min_samples_leaf=5), lesson).predict_proba(targets)
+    tree = ExtraTreeClassifier(min_samples_leaf=5, random_state=np.random.RandomState(lesson.seed))
+    known, unknown = np.asfortranarray(lesson.rows, np.float32), np.ascontiguousarray(targets, np.float32)
+    votes = np.zeros((len(targets), lesson.classes))
+    with config_context(skip_parameter_validation=True):
+        for _ in range(_TREES):
+            tree.fit(known, lesson.codes, sample_weight=lesson.weights, check_input=False)
+            votes += tree.predict_proba(unknown, check_input=False)
+    return votes / _TREES
 
 
 def neighbours(lesson: Lesson, targets: Array) -> Array:

@@ -9,21 +9,18 @@ import numpy as np
 
 from faceveil.auditing.leakage.attack import attack, quick_leakage
 from faceveil.auditing.leakage.classifiers import CLASSIFIERS
+from faceveil.auditing.leakage.judges import pick_judges
 from faceveil.auditing.leakage.summary import summarise
 from faceveil.auditing.leakage.tradeoff import FAMILIES, curve
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
+from faceveil.fitting.erasers.budget import sampled_eer
 from faceveil.fitting.erasers.cohort import MIN_REPEATED_PEOPLE, Cohort, gather
-from faceveil.fitting.erasers.labels import MAX_CLASSES, MIN_CLASS_PEOPLE, Labels, large_classes, read_labels
-from faceveil.metrics.pairs import pair_scores
 from faceveil.parallel import Scheduler, map_tasks
 from faceveil.profile import Profile
 from faceveil.progress import track
 
-_MAX_ROWS = 4000
-_MAX_ROWS_EACH = 4
 _MAX_FITTING_ROWS = 4000
-_MAX_ATTRIBUTES = 6
 
 
 def measure_leakage(
@@ -41,7 +38,7 @@ def measure_leakage(
     """
     erased = () if profile.eraser is None else profile.eraser.attributes
     names = list(dict.fromkeys([*erased, *people.attributes] if attributes is None else attributes))
-    judges, skipped = _judges(unit(profile.checked(people)), people, names, seed, always=erased)
+    judges, skipped = pick_judges(unit(profile.checked(people)), people, names, seed, always=erased)
     if not judges.labels:
         why = " ".join(skipped.values()) or "The data has no attribute columns, such as sex or age."
         return {"measured": False, "summary": f"Leakage was not measured. {why}", "skipped": skipped}
@@ -85,27 +82,8 @@ def attribute_accuracy(
     vectors: Array, people: Embeddings, *, attackers: Sequence[str] = tuple(CLASSIFIERS), seed: int = 0
 ) -> dict[str, dict[str, Any]]:
     """Attribute -> the best balanced accuracy on `vectors`, such as stored templates, a row for each of `people`'s."""
-    judges, _ = _judges(np.asarray(vectors, np.float32), people, list(people.attributes), seed)
+    judges, _ = pick_judges(np.asarray(vectors, np.float32), people, list(people.attributes), seed)
     return attack(judges.vectors, judges, list(judges.labels), attackers, seed) if judges.labels else {}
-
-
-def _judges(
-    vectors: Array, people: Embeddings, names: Sequence[str], seed: int, always: Sequence[str] = ()
-) -> tuple[Cohort, dict[str, str]]:
-    """A bounded sample with the attributes that can be attacked, and why the others cannot."""
-    labels = {name: read_labels(name, people.attributes[name]) for name in names if name in people.attributes}
-    sample = Cohort(vectors, people.person_codes(), labels).at_most(_MAX_ROWS, rows_each=_MAX_ROWS_EACH, seed=seed)
-    kept: dict[str, Labels] = {}
-    skipped = {name: f"The data has no column {name!r}." for name in names if name not in labels}
-    for name, drawn in sample.labels.items():
-        if len(kept) >= _MAX_ATTRIBUTES and name not in always:
-            skipped[name] = f"{name!r} was left out: only the first {_MAX_ATTRIBUTES} attributes are attacked."
-            continue
-        try:
-            kept[name] = large_classes(name, drawn, sample.persons)
-        except CalibrationError:
-            skipped[name] = f"{name!r} was left out: it needs 2 to {MAX_CLASSES} classes of {MIN_CLASS_PEOPLE} people."
-    return Cohort(sample.vectors, sample.persons, kept), skipped
 
 
 def _curve_people(
@@ -113,11 +91,11 @@ def _curve_people(
 ) -> tuple[Cohort, Cohort]:
     if fitting is None:
         fitting, people = people.split(seed=seed)
-        judges, _ = _judges(unit(people.vectors), people, names, seed)
+        judges, _ = pick_judges(unit(people.vectors), people, names, seed)
     if judges.repeated_people < MIN_REPEATED_PEOPLE or not set(names) <= set(judges.labels):
         raise CalibrationError("Too few people have labels and two or more samples.")
     teachers = gather(fitting, names, seed=seed)
-    return teachers.at_most(max(_MAX_FITTING_ROWS, 8 * people.dimension), rows_each=_MAX_ROWS_EACH, seed=seed), judges
+    return teachers.at_most(max(_MAX_FITTING_ROWS, 8 * people.dimension), rows_each=4, seed=seed), judges
 
 
 def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *, erased: bool) -> dict[str, Any]:
@@ -139,4 +117,4 @@ def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *
 def _point(vectors: Array, judges: Cohort, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
     if not judges.repeated_people:
         return None
-    return {"eer": pair_scores(vectors, judges.persons).eer(), "leakage": quick_leakage(results)}
+    return {"eer": sampled_eer(vectors, judges.persons), "leakage": quick_leakage(results)}

@@ -27,7 +27,7 @@ def _leace(cohort: Cohort, seed: int) -> Iterator[tuple[str, Eraser]]:
 
 def _multi_ive(cohort: Cohort, seed: int) -> Iterator[tuple[str, Eraser]]:
     stops = [-(-count // len(cohort.labels)) for count in _ELIMINATED]
-    whole = eliminate(cohort, Recipe(), stops[-1], seed)
+    whole = eliminate(cohort, Recipe(), stops[-1], seed, quiet=True)
     for stop in sorted({min(stop, whole.max_iterations) for stop in stops}):
         yield f"{stop * whole.step} components eliminated", whole.stop_at(stop)
 

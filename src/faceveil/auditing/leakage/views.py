@@ -5,6 +5,7 @@ import numpy as np
 from faceveil.embeddings import Array
 from faceveil.fitting.erasers.components import principal_axes, single
 
+_RAW_VARIANCE = 0.999
 _FAINTEST_SHARE = 2e-3  # of the largest variance; whitening fainter directions buries the signal in noise
 
 
@@ -16,5 +17,8 @@ def views(vectors: Array) -> dict[str, Array]:
         return {"raw": single(centred), "whitened": single(centred)}
     white = single(centred @ single(axes / np.sqrt(variances)))
     leading = int((variances > _FAINTEST_SHARE * variances[0]).sum())
-    found = {"raw": single(centred * np.sqrt(leading / variances.sum())), "whitened": single(white[:, :leading])}
+    # Turning the axes changes nothing for a classifier of distances or dot products, and lets empty ones go.
+    filled = np.searchsorted(np.cumsum(variances), _RAW_VARIANCE * variances.sum()) + 1
+    raw = white[:, :filled] * np.sqrt(variances[:filled] * leading / variances.sum())
+    found = {"raw": single(raw), "whitened": single(white[:, :leading])}
     return found | ({"fully whitened": white} if leading < len(variances) else {})

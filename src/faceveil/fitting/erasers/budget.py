@@ -4,16 +4,19 @@ import numbers
 from bisect import bisect_right
 from collections.abc import Callable
 
+import numpy as np
+
 from faceveil.embeddings import Array, unit
 from faceveil.erase import Eraser
 from faceveil.errors import InputError
 from faceveil.fitting.erasers.cohort import Cohort
-from faceveil.metrics.pairs import pair_scores
+from faceveil.metrics import eer
 
-EER_BUDGET = 0.015
+EER_BUDGET = 0.01
 FOLDS = 4
 
-_MAX_HELD_OUT_ROWS = 3000
+_MAX_HELD_OUT_ROWS = 5000
+_BLOCK_ROWS = 256
 
 
 def checked_budget(budget: float | None) -> float:
@@ -24,16 +27,29 @@ def checked_budget(budget: float | None) -> float:
     return float(budget)
 
 
+def sampled_eer(rows: Array, persons: Array) -> float:
+    """The EER of unit rows, on all genuine pairs and a fixed sample of the others: a search needs dozens of these."""
+    order = np.argsort(persons, kind="stable")
+    genuine = []
+    for gap in range(1, np.bincount(persons).max()):
+        first = np.flatnonzero(persons[order[gap:]] == persons[order[:-gap]])
+        genuine.append(np.vecdot(rows[order[first]], rows[order[first + gap]]))
+    impostor = []
+    for block in np.array_split(np.random.default_rng(0).permutation(len(rows)), -(-len(rows) // _BLOCK_ROWS)):
+        impostor.append((rows[block] @ rows[block].T)[persons[block, None] < persons[block]])
+    return eer(genuine=np.concatenate(genuine), impostor=np.concatenate(impostor))
+
+
 def erased_eer(erased: Array, persons: Array) -> float:
     """The EER of erased vectors, with their mean or without it, whichever is lower: a profile chooses likewise."""
     rows = unit(erased)
-    return min(pair_scores(rows, persons).eer(), pair_scores(unit(rows - rows.mean(axis=0)), persons).eer())
+    return min(sampled_eer(rows, persons), sampled_eer(unit(rows - rows.mean(axis=0)), persons))
 
 
 def eer_rise(held_out: Cohort, seed: int) -> Callable[[Eraser], float]:
     """A function that gives what an eraser adds to these people's EER."""
     judges = held_out.at_most(_MAX_HELD_OUT_ROWS, rows_each=10, seed=seed)
-    unprotected = pair_scores(judges.vectors, judges.persons).eer()
+    unprotected = sampled_eer(judges.vectors, judges.persons)
     return lambda eraser: erased_eer(eraser.apply(judges.vectors), judges.persons) - unprotected
 
 

@@ -9,7 +9,7 @@ from faceveil.embeddings import Array, group_sums
 from faceveil.fitting.erasers.cohort import Cohort
 from faceveil.fitting.erasers.components import principal_axes, second_moment
 
-_PRIOR_PAIRS_PER_COORDINATE = 3
+_PRIOR_PAIRS_PER_COORDINATE = 20
 _PRIOR_WITHIN_SHARE = 0.2
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -96,8 +97,8 @@ def eliminate_within(cohort: Cohort, recipe: Recipe, eer_budget: float, seed: in
     return whole.stop_at(furthest_within(eer_budget, lambda stop: rise(whole.stop_at(stop)), stops))
 
 
-def eliminate(cohort: Cohort, recipe: Recipe, iterations: int | None, seed: int) -> MultiIVE:
-    """Run `iterations`, or as many as the components allow."""
+def eliminate(cohort: Cohort, recipe: Recipe, iterations: int | None, seed: int, *, quiet: bool = False) -> MultiIVE:
+    """Run `iterations`, or as many as the components allow. `quiet` is for a task whose caller shows the progress."""
     domain = fit_domain(cohort, recipe.domain, seed)
     components = (cohort.vectors - domain.mean) @ domain.analysis
     step = int(recipe.step or len(cohort.labels))
@@ -109,7 +110,8 @@ def eliminate(cohort: Cohort, recipe: Recipe, iterations: int | None, seed: int)
         )
     count = int(most if iterations is None else min(iterations, most))
     picks = _picks(components, cohort, recipe, step, np.random.default_rng(seed))
-    order = np.array([next(picks) for _ in track(range(count * step), "Eliminating components")], np.int64)
+    first = islice(picks, count * step)
+    order = np.fromiter(first if quiet else track(first, "Eliminating components", count * step), np.int64)
     mean, analysis, synthesis = map(single, (domain.mean, domain.analysis, domain.synthesis))
     return MultiIVE(tuple(cohort.labels), mean, analysis, synthesis, order, step, count)
 

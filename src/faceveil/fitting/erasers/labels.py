@@ -49,7 +49,7 @@ def attribute_names(people: Embeddings, attributes: str | Sequence[str]) -> tupl
         if name not in people.attributes:
             raise InputError(
                 f"There is no column {name!r} to erase; the data's attribute columns are: {found}. "
-                "Name one of those, or give labelled faces as the attribute data."
+                "Name one of those, read another with --attribute-column, or give labelled faces as the attribute data."
             )
     return names
 
@@ -99,8 +99,8 @@ def _banded(values: list[str], bands: Sequence[float]) -> list[str]:
     if len(edges) < 2 or not all(low < high < math.inf for low, high in pairwise(edges)):
         raise InputError(f"Age bands must be rising ages above 0 at which a band starts, such as {AGE_BANDS}.")
     years = {text: float(match[1].replace(",", ".")) for text in values if (match := _YEARS.fullmatch(text))}
-    if all(age <= _MOST_AGE_CODES for age in years.values()) and bands[0] > _MOST_AGE_CODES:
-        return values  # 0, 1, 2 are codes of bands, not infants
+    exact = [age for text, age in years.items() if not text.endswith("+")]
+    if not exact or max(exact) <= _MOST_AGE_CODES < bands[0]:
+        return values  # bands already, or their codes: 0, 1, 2 are not infants
     names = ["", *(f"{low:g}-{high - 1:g}" for low, high in pairwise(edges)), f"{edges[-1]:g}+"]
-    # An open band such as "50+" among ranges is the only match, and lands in the band that it starts.
     return [names[np.searchsorted(edges, years[text], side="right")] if text in years else text for text in values]

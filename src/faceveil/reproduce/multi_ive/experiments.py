@@ -1,0 +1,97 @@
+"""Which runs each experiment needs. A run that several need is made once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import product
+from pathlib import PurePath
+from typing import Any
+
+from faceveil.embeddings import Embeddings
+from faceveil.files import PathLike
+from faceveil.fitting.erasers.ive import Recipe
+from faceveil.parallel import Scheduler
+from faceveil.reproduce.multi_ive.databases import Setup, setups
+from faceveil.reproduce.multi_ive.evaluation import CLASSIFIERS, Run, evaluate
+from faceveil.reproduce.multi_ive.figures import compare, compare_classifiers
+from faceveil.reproduce.multi_ive.series import Series
+from faceveil.reproduce.multi_ive.settings import QUICK, Settings
+from faceveil.reproduce.output import Output
+
+_TRANSFORMATIONS = {
+    "original": Recipe(domain="original"),
+    "original, random baseline": Recipe("random", "original"),
+    "ICA": Recipe(domain="ica"),
+    "PCA": Recipe(),
+    "PCA, random baseline": Recipe("random"),
+    "PCA, first-components baseline": Recipe("first"),
+    "PCA, k = 3": Recipe(locked=3),
+    "PCA, k = 5": Recipe(locked=5),
+}
+_PER_EXTRACTOR = {label: _TRANSFORMATIONS[label] for label in ("original, random baseline", "original", "PCA")}
+_VARIANTS = {f"variant {name}, k = {k}": Recipe(name, locked=k) for k, name in product((0, 5), "ABC")}
+
+
+def reproduce(
+    training: Mapping[str, Embeddings],
+    tests: Mapping[str, Embeddings],
+    folder: PathLike,
+    *,
+    attributes: Sequence[str] = (),
+    settings: Settings = QUICK,
+    scheduler: Scheduler = None,
+) -> tuple[dict[str, Any], str]:
+    """Writes Figures 2 to 5 and their tables to `folder`; returns the results and the page. Data goes by file name.
+
+    Figure 3 compares all the training files. The others use the first, as the paper's use ArcFace.
+    """
+    every = setups(training, tests, attributes, settings)
+    first = every[0]
+    out = Output(folder, "Multi-IVE", scheduler)
+    needed = dict.fromkeys(product(every, _PER_EXTRACTOR.values()))
+    needed |= dict.fromkeys((first, recipe) for recipe in (*_TRANSFORMATIONS.values(), *_VARIANTS.values()))
+    runs = [
+        Run(
+            setup,
+            replace(recipe, forest=settings.forest),
+            CLASSIFIERS if setup is first and recipe in _VARIANTS.values() else CLASSIFIERS[:1],
+            seed,
+        )
+        for (setup, recipe), seed in product(needed, range(settings.seeds))
+    ]
+    finished = iter(out.grid("Multi-IVE runs", partial(evaluate, settings), runs))
+    series = {key: Series([next(finished) for _ in range(settings.seeds)]) for key in needed}
+
+    def lines(setup: Setup, recipes: dict[str, Recipe], prefix: str = "") -> dict[str, Series]:
+        return {prefix + label: series[setup, recipe] for label, recipe in recipes.items()}
+
+    for setup in every:
+        out.text(f"Trained on {len(setup.training.vectors):,} rows of `{setup.name}`; tested on {_quoted(setup)}.")
+    out.text(f"Seeds: {settings.seeds}. Accuracy is on equal classes, so chance is one over their number.")
+    compare(out, "figure2", "Figure 2: domains", lines(first, _TRANSFORMATIONS), list(first.training.labels))
+    stems = [PurePath(setup.name).stem for setup in every]
+    extractors: dict[str, Series] = {}
+    for setup, stem in zip(every, stems, strict=True):
+        extractors |= lines(setup, _PER_EXTRACTOR, f"{stem if stems.count(stem) == 1 else setup.name}: ")
+    compare(out, "figure3", "Figure 3: extractors", extractors)
+    compare(out, "figure4", "Figure 4: variants", lines(first, _VARIANTS))
+    compare_classifiers(out, "figure5", "Figure 5: classifiers", lines(first, _VARIANTS))
+
+    results = {
+        "settings": asdict(settings),
+        "runs": [
+            {
+                "training": setup.name,
+                "variant": recipe.variant,
+                "domain": recipe.domain,
+                "locked": recipe.locked,
+                "seeds": each.runs,
+            }
+            for (setup, recipe), each in series.items()
+        ],
+    }
+    return results, out.finish(results)
+
+
+def _quoted(setup: Setup) -> str:
+    return ", ".join(f"`{name}`" for name in setup.tests)
