@@ -42,7 +42,7 @@ def enroll(
 ) -> None:
     """Enrol one person, or everyone in a table. Nobody is ever overwritten.
 
-    With --from, the exit code is 1 if any row was bad.
+    With --from, the exit code is 1 if any row or file was skipped.
 
     Example: faceveil enroll alice a1.npy a2.npy --site site/
     """
@@ -112,8 +112,9 @@ def _store(write: Callable[..., None], subject: str, vectors: Array, hand_key: P
 
 
 def _enroll_all(client: Client, source: Source, path: Path, restart: bool, as_json: bool) -> None:
+    skipped: list[Path] = []
     if path.is_dir():
-        outcome = client.enroll_many(source.read(path, client.profile.model))
+        outcome = client.enroll_many(source.read(path, client.profile.model, skipped))
     else:
         outcome = client.enroll_table(path, restart=restart, read=source.batches)
     for row, reason in outcome.bad_rows.items():
@@ -126,6 +127,8 @@ def _enroll_all(client: Client, source: Source, path: Path, restart: bool, as_js
         lines.append(f"{len(existing):,} were already enrolled, and are unchanged: {names}")
     if outcome.bad_rows:
         lines.append(f"Skipped {len(outcome.bad_rows):,} bad rows. Mend them in a table of their own, and enrol that.")
-    emit(as_json, asdict(outcome), "\n".join(lines))
-    if outcome.bad_rows:
+    if skipped:
+        lines.append(f"Skipped {len(skipped):,} files.")
+    emit(as_json, asdict(outcome) | {"skipped_files": list(map(str, skipped))}, "\n".join(lines))
+    if outcome.bad_rows or skipped:
         raise typer.Exit(1)

@@ -48,9 +48,17 @@ class Source:
     largest_face: Annotated[bool, typer.Option("--largest-face", help="Photos: take the largest of several.")] = False
     units: Annotated[str | None, typer.Option(help="Scans: mm, cm, m, in, or millimetres per unit.")] = None
 
-    def read(self, path: Path, model_id: str | None = None) -> "Embeddings":
-        """A table, a capture, or a folder of captures. `model_id` is the model that a profile expects."""
+    def read(self, path: Path, model_id: str | None = None, skipped: list[Path] | None = None) -> "Embeddings":
+        """A table, a capture, or a folder of captures. `model_id` is the model that a profile expects.
+
+        A folder's unusable captures are printed, and added to `skipped`.
+        """
         from faceveil import embedders
+
+        def skip(failure: "embedders.Failure") -> None:
+            note(f"Skipped: {failure}")
+            if skipped is not None:
+                skipped.append(failure.path)
 
         if not path.is_dir() and not embedders.is_capture(path):
             from faceveil.inputs import read
@@ -61,7 +69,7 @@ class Source:
             embedders.model_for(model_id, self.model),
             largest_face=self.largest_face,
             units=self.units,
-            on_failure=(lambda failure: note(f"Skipped: {failure}")) if path.is_dir() else None,
+            on_failure=skip if path.is_dir() else None,
         )
 
     def batches(self, path: Any) -> Iterator[Any]:
