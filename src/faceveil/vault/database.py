@@ -39,7 +39,9 @@ class Database:
         self._durable = durable
         url = _url(os.fspath(location))
         self.file = file_of(location)
-        self.name = str(url.database) if self.file else url.set(query={}).render_as_string(hide_password=True)
+        self.name = (
+            str(url.database) if self.file else url.set("postgresql", query={}).render_as_string(hide_password=True)
+        )
         if self.file is None:
             require("psycopg", extra="postgres")
             options: dict[str, Any] = {"connect_args": _POSTGRES_TIMEOUTS, "pool_pre_ping": True}

@@ -1,0 +1,127 @@
+"""The client's side of the network."""
+
+import socket
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx2
+import pytest
+
+import faceveil as fv
+from faceveil.vault import link
+from faceveil.vault.remote import RemoteVault
+from tests.server.tools import Relay
+from tests.vault.postgres import free_port
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(link, "_PAUSES", (0, 0))
+
+
+@pytest.fixture
+def relay(rig):
+    relay = rig.stack.enter_context(closing(Relay(rig.url)))
+    rig.url = relay.url
+    return relay
+
+
+@pytest.fixture
+def no_network(monkeypatch):
+    """Whatever gets past the checks stops here, before any look-up or connection."""
+
+    def stop(**_):
+        raise NotImplementedError
+
+    monkeypatch.setattr(httpx2, "Client", stop)
+
+
+@pytest.mark.parametrize(
+    "host", ["faces.invalid", "192.0.2.1", "[2001:db8::1]", "localhost.invalid", "127.0.0.1.invalid", "0.0.0.0"]
+)
+def test_plain_http_is_refused_beyond_this_machine(no_network, host):
+    with pytest.raises(fv.InputError, match="https"):
+        RemoteVault(f"HTTP://{host}:1", "token")
+    with pytest.raises(NotImplementedError):
+        RemoteVault(f"https://{host}:1", "token")
+
+
+def test_unusable_addresses_and_tokens_are_refused_and_not_quoted(no_network):
+    for url in ("http://", "https://host:port", "https://me:s3cr3t@faces.invalid", "http://localhost@faces.invalid"):
+        with pytest.raises(fv.InputError) as caught:
+            RemoteVault(url, "token")
+        assert "s3cr3t" not in str(caught.value)
+    for token in (None, " ", "s3cr3t\r\nHost: x", "s3cr3té"):
+        with pytest.raises(fv.AccessError) as caught:
+            RemoteVault("http://localhost:1", token)
+        assert "s3cr3t" not in str(caught.value)
+
+
+def test_a_proxy_in_the_environment_never_gets_plain_http(rig, faces, monkeypatch):
+    with closing(Relay(rig.url)) as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert rig.client().verify("alice", faces[0, 1])
+        assert proxy.streams == []
+
+
+def test_a_lost_reply_neither_fails_nor_duplicates(rig, relay, faces):
+    client = rig.client()
+    for call, *arguments in [
+        (client.enroll, "carol", faces[2, 0]),
+        (client.renew, "alice", faces[3, 0]),
+        (client.delete, "bob"),
+        (client.enroll_many, fv.Embeddings(faces[4:6, 0], ["dave", "erin"])),
+    ]:
+        relay.lose = 2
+        outcome = call(*arguments)
+        assert relay.lose == 0
+    assert (outcome.enrolled, outcome.already_enrolled) == (2, [])
+    assert [one.subject for one in client.enrolments()] == ["carol", "alice", "dave", "erin"]
+    assert len(rig.sql("SELECT * FROM faceveil_events WHERE action = 'enroll'")) == 3
+    assert client.verify("carol", faces[2, 1])
+
+
+def test_a_server_that_stops_answering_is_an_error_and_never_no_match(rig, relay, faces):
+    client = rig.client()
+    relay.lose = 3
+    with pytest.raises(fv.StorageError, match="Cannot reach"):
+        client.verify("alice", faces[0, 1])
+    assert client.verify("alice", faces[0, 1])
+
+
+def test_a_closed_port_and_a_silent_server_are_errors(monkeypatch):
+    with pytest.raises(fv.StorageError, match="refused"):
+        RemoteVault(f"http://127.0.0.1:{free_port()}", "token")
+    monkeypatch.setenv("FACEVEIL_TIMEOUT", "0.05")
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(fv.StorageError, match=r"no answer in 0\.05"):
+        RemoteVault(f"http://127.0.0.1:{silent.getsockname()[1]}", "token")
+
+
+@contextmanager
+def answering(status, body):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_what_is_not_a_servers_reply_is_no_decision_and_no_acknowledgement(rig, faces):
+    vault = rig.client()._vault
+    replies = [(200, b"<html>Log in</html>"), (200, b'{"matched": "false", "threshold": 1}'), (200, b"[]")]
+    for reply in [*replies, (307, b""), (404, b"Not found"), (502, b"Bad gateway"), (500, b'{"error": "require"}')]:
+        with answering(*reply) as vault._link._name:
+            with pytest.raises(fv.StorageError):
+                vault.verify("alice", bytes(8), faces[0, 0], 0.5)
+            with pytest.raises(fv.StorageError):
+                vault.revoke("alice")
