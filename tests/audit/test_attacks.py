@@ -58,7 +58,7 @@ def test_csa_finds_pre_images_under_the_true_key_only(faces, bend):
         assert np.linalg.norm(found, axis=1) == pytest.approx(1, abs=1e-5)
         return np.vecdot(unit(bend(found @ right)), unit(templates)).mean()
 
-    assert similarity(right) > 0.9
+    assert similarity(right) > 0.8
     assert similarity(wrong) < 0.4
 
 

@@ -68,5 +68,5 @@ def _histogram(curve: Curve) -> Section:
     top = np.searchsorted(np.maximum(curve.fmr, curve.tmr), 1e-4) - 1
     bottom = np.searchsorted(np.minimum(curve.fmr, curve.tmr if curve.tmr.any() else 1), 1 - 1e-4)
     edges = np.linspace(EDGES[bottom], EDGES[top], _HISTOGRAM_BINS + 1)
-    impostor, genuine = (-np.diff(np.interp(edges, EDGES[::-1], above[::-1])) for above in (curve.fmr, curve.tmr))
+    impostor, genuine = (np.diff(1 - np.interp(edges, EDGES[::-1], above[::-1])) for above in (curve.fmr, curve.tmr))
     return {"edges": edges.tolist(), "genuine": genuine.tolist(), "impostor": impostor.tolist()}

@@ -8,18 +8,17 @@ from faceveil.auditing.attacks.linkers import fit_linker, pair_products
 from faceveil.auditing.attacks.no_key import Rebuilders
 from faceveil.auditing.attacks.search import directions
 from faceveil.auditing.cohort import Cohort, Sample
-from faceveil.auditing.estimates import Section
+from faceveil.auditing.estimates import BUNDLES, Section, resampling_weights
 from faceveil.auditing.judge import strongest
 from faceveil.auditing.pipelines import Pipeline
 from faceveil.embeddings import Array
-from faceveil.metrics.linkability import Linkability, dsys, score_linkability
+from faceveil.metrics.linkability import Linkability, score_linkability
 from faceveil.schemes.polyprotect import polyprotect
 from faceveil.schemes.strict import strict_parameters
 
 _FEWEST_REPEATED = 10
 _TEMPLATES = 3200
 _SHUFFLES = 10
-_RESAMPLES = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +75,12 @@ def linkability_figures(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders,
     linker = fit_linker(practice_templates, practice.pairs, keyless, seed)
     owners = real.pairs[0, :, 0] // real.vectors.shape[1]
 
-    figures = _figures(linker.scores(pipeline.protect_afresh(real.flat, rng), real.pairs), owners, rng)
+    figures = _figures(linker.scores(pipeline.protect_afresh(real.flat, rng), real.pairs), owners)
     figures["unprotected_dsys"] = matcher_linkability(real.flat, real.pairs).dsys
     if pipeline.polynomial and pipeline.kind == "published":
         score_range = matcher_linkability(practice_templates, practice.pairs).unlinkable_range()
         templates = strict_templates(real.vectors, score_range, pipeline.polynomial.overlap, rng)
-        figures["strict"] = _figures(linker.scores(templates, real.pairs), owners, rng)
+        figures["strict"] = _figures(linker.scores(templates, real.pairs), owners)
     return figures | {"people": len(real.vectors), "mated_pairs": len(owners), "same_sample": real.same_sample}
 
 
@@ -96,14 +95,14 @@ def shuffled_linkability(lists: Array) -> list[Linkability]:
     return [score_linkability(mated=lists[row], non_mated=np.delete(lists, [0, row], axis=0)) for row in rows]
 
 
-def _figures(scores: dict[str, Array], owners: Array, rng: np.random.Generator) -> Section:
+def _figures(scores: dict[str, Array], owners: Array) -> Section:
     """The strongest linker's figures. To be a fair match, its floor is that of the luckiest on each shuffle."""
     attacks, floors = {}, []
     for name, lists in scores.items():
         measured = score_linkability(mated=lists[0], non_mated=lists[1:])
         floors.append([[one.dsys, one.maximal] for one in shuffled_linkability(lists)])
         attacks[name] = {
-            **_centred("dsys", measured.dsys, _resampled_spread(lists, owners, rng)),
+            **_centred("dsys", measured.dsys, _resampled_spread(lists, measured.edges, owners)),
             "maximal": measured.maximal,
             **_floors(np.array(floors[-1])),
             "curve": linkability_curve(measured),
@@ -117,11 +116,14 @@ def _floors(shuffled: Array) -> Section:
     return _centred("floor", means[0], spreads[0]) | {"maximal_floor": float(means[1])}
 
 
-def _resampled_spread(lists: Array, owners: Array, rng: np.random.Generator) -> float:
-    people = int(owners.max()) + 1
-    counts = rng.multinomial(people, np.full(people, 1 / people), _RESAMPLES)[:, owners]
-    resamples = (np.repeat(lists, repeats, axis=1) for repeats in counts)
-    return float(np.std([dsys(mated=one[0], non_mated=one[1:]) for one in resamples]))
+def _resampled_spread(lists: Array, edges: Array, owners: Array) -> float:
+    """The standard deviation of Dsys over resamples of the people who own the pairs."""
+    bundles, bins = owners % BUNDLES, np.searchsorted(edges, lists, side="right") - 1
+    counts = np.zeros((2, int(bundles.max()) + 1, len(edges) - 1))
+    np.add.at(counts, ((np.arange(len(lists)) > 0).astype(int)[:, None], bundles, bins), 1)
+    resampled = resampling_weights(counts.shape[1]) @ counts
+    mated, non_mated = resampled / resampled.sum(axis=2, keepdims=True)
+    return float(np.std([Linkability(edges, *shares).dsys for shares in zip(mated, non_mated, strict=True)]))
 
 
 def _centred(name: str, value: float, spread: float) -> Section:

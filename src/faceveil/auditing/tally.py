@@ -13,6 +13,7 @@ TRIALS = 10
 # Bins are even in the distance between unit vectors, so they are finest near a cosine of 1, where scores crowd.
 _BINS = 4096
 EDGES = 1 - 2 * np.linspace(0, 1, _BINS + 1) ** 2
+_COARSER = 4
 _BLOCK_ROWS = 600
 _KEPT_SCORES = 200_000
 
@@ -57,9 +58,10 @@ class Tally:
         self.genuine_pairs = int(sizes @ (sizes - 1)) // 2
         self._all_impostor_pairs = len(codes) * (len(codes) - 1) // 2 - self.genuine_pairs
         self._counts = np.zeros((min(len(sizes), BUNDLES), 3, _BINS), dtype=np.int64)  # impostor, genuine, self
-        expected = TRIALS * np.array([len(codes) * min(len(codes), _BLOCK_ROWS) / 2, self.genuine_pairs + 1])
-        self._kept_shares = np.minimum(_KEPT_SCORES / expected, 1)
-        self._kept: tuple[list[Array], list[Array]] = [], []
+        self._impostor_stride = 1 + TRIALS * len(codes) * min(len(codes), _BLOCK_ROWS) // _KEPT_SCORES
+        self._genuine_share = _KEPT_SCORES / (2 * TRIALS * self.genuine_pairs + 1)
+        self._kept_genuine: list[Array] = []
+        self._kept_impostor: list[Array] = []
         self._rng = np.random.default_rng(0)
 
     def add(self, rows: Array, templates: Array) -> Array:
@@ -72,10 +74,11 @@ class Tally:
         cells = (3 * (codes % BUNDLES).astype(np.int32)[:, None] + kinds) * _BINS + bins
         np.add.at(self._counts.reshape(-1), cells.ravel(), 1)
 
-        upper = ~np.tri(len(rows), dtype=bool)
-        for kind, (kept, share) in enumerate(zip(self._kept, self._kept_shares, strict=True)):
-            values = scores[upper & (kinds == kind)]
-            kept.append(self._rng.choice(values, self._rng.binomial(len(values), share), replace=False))
+        # People stand in random order, so every so many cells are a fair sample of the impostors.
+        some = slice(self._rng.integers(self._impostor_stride), None, self._impostor_stride)
+        genuine = scores[kinds == 1]
+        self._kept_impostor.append(scores.ravel()[some][kinds.ravel()[some] == 0])
+        self._kept_genuine.append(genuine[self._rng.random(len(genuine)) < self._genuine_share])
         return scores
 
     @property
@@ -87,13 +90,15 @@ class Tally:
         return Curve(*_shares_above(self._counts[:, :2].sum(axis=0)))
 
     def resampled_curves(self) -> list[Curve]:
+        """Curves for resampled people, over coarser bins: they give rates, but no thresholds."""
         weights = resampling_weights(len(self._counts))
-        impostor, genuine = pair_weights(weights) @ self._counts[:, 0], weights @ self._counts[:, 1]
+        counts = self._counts[:, :2].reshape(len(self._counts), 2, -1, _COARSER) @ np.ones(_COARSER)
+        impostor, genuine = pair_weights(weights) @ counts[:, 0], weights @ counts[:, 1]
         return list(map(Curve, _shares_above(impostor), _shares_above(genuine)))
 
     def sample(self) -> tuple[Array, Array]:
         """A bounded random sample of the genuine scores, and one of the impostor scores, each sorted."""
-        return np.sort(np.concatenate(self._kept[1])), np.sort(np.concatenate(self._kept[0]))
+        return np.sort(np.concatenate(self._kept_genuine)), np.sort(np.concatenate(self._kept_impostor))
 
 
 def _shares_above(histograms: Array) -> Array:

@@ -7,6 +7,7 @@ from faceveil.auditing.words import decimal, percent
 # An audit makes dozens of comparisons, so a leak is declared at 3.3 standard errors, not at an interval's 1.96.
 _CAUTION = 1.7
 _FMR_TOLERANCE = 1.5
+_NOTABLE_GAP = 10  # a group with this many times the intended FMR is not well served by the average
 _NOTABLE_COST = 0.005
 
 
@@ -91,6 +92,8 @@ def _record_key(results: Section) -> tuple[str, str]:
         return "unknown", text
     if errors["fmr_interval"][0] > _FMR_TOLERANCE * target:
         return "exposed", f"{text} Calibrate the threshold again, on people like these."
+    if worst and worst[0] > _NOTABLE_GAP * target:
+        return "limited", text
     return "holds" if errors["fmr"] <= _FMR_TOLERANCE * target else "unknown", text
 
 
@@ -124,6 +127,8 @@ def _cost(results: Section) -> tuple[str, str]:
     if after["eer"] is None:
         return "unknown", "Accuracy cannot be measured: too few people have two samples."
     text = f"The equal error rate is {percent(after['eer'])} with protection and {percent(before['eer'])} without."
+    if after["eer"] < before["eer"] and results["profile"]["mean_removed"]:
+        text += " The gain comes from removing the mean face."
     if (refused := results["at_threshold"]["fnmr"]) is not None:
         text += f" At the threshold, {percent(refused)} of genuine attempts are refused."
     if not results["profile"]["held_out"]:

@@ -18,14 +18,23 @@ ATTACKS = {
     "learned_linker": "Learned linker",
 }
 
+_LEVELS = {"holds": "Holds", "limited": "Limited", "exposed": "Exposed", "unknown": "Unknown"}
+_COSTS = {"holds": "Little", "limited": "Some", "unknown": "Unknown"}
+
+
+def level(verdict: Section) -> str:
+    return (_COSTS if verdict["threat"] == "cost" else _LEVELS)[verdict["level"]]
+
 
 def percent(rate: float | None) -> str:
-    """Three digits at most, and never 0% or 100% for a rate that is not."""
+    """Two or three digits, but never 0% or 100% for a rate that is not."""
     if rate is None:
         return UNSUPPORTED
     if 0 < rate < 1e-6:
         return "<0.0001%"
-    return ">99.9%" if 0.9995 <= rate < 1 else f"{100 * rate:.{2 if rate < 0.01 else 3}g}%"
+    if 0.9995 <= rate < 1:
+        return f"{min(100 * rate, 99.99):.2f}%"
+    return f"{100 * rate:.{2 if rate < 0.01 else 3}g}%"
 
 
 def decimal(value: float | None) -> str:

@@ -30,7 +30,9 @@ def fit_linker(templates: Array, pairs: Array, rebuilders: Rebuilders, seed: int
     from threadpoolctl import threadpool_limits
 
     mated = np.repeat(np.arange(len(pairs)) == 0, pairs.shape[1])
-    trees = HistGradientBoostingClassifier(max_iter=60, max_leaf_nodes=12, early_stopping=False, random_state=seed)
+    trees = HistGradientBoostingClassifier(
+        max_iter=30, learning_rate=0.2, max_leaf_nodes=12, max_bins=63, early_stopping=False, random_state=seed
+    )
     # On a table this small, threads only wait for each other.
     with threadpool_limits(1, "openmp"):
         return Linker(rebuilders, trees.fit(_as_table(_similarities(templates, pairs, rebuilders)), mated))

@@ -7,8 +7,9 @@ import numpy as np
 from faceveil.auditing.attacks.search import directions
 from faceveil.embeddings import Array
 
-_EXAMPLES = 2500
-_DRAWN_EXAMPLES = 300
+_MAX_REAL_EXAMPLES = 2200
+_FEWEST_DRAWN_EXAMPLES = 200
+_FEWEST_EXAMPLES = 500
 _VARIANCE_KEPT = 0.99
 _MAX_COMPONENTS = 512
 
@@ -43,6 +44,7 @@ def fit_prior(background: Array, codes: Array, rng: np.random.Generator) -> Prio
     kept = min(int(np.searchsorted(np.cumsum(variances), _VARIANCE_KEPT * variances.sum())) + 1, _MAX_COMPONENTS)
     basis = (axes[:, ::-1] * np.sqrt(variances))[:, :kept].T.astype(np.float32, order="C")
 
-    real = rng.permutation(len(background))[: _EXAMPLES - _DRAWN_EXAMPLES]
-    drawn = directions(mean + rng.standard_normal((_EXAMPLES - len(real), kept), dtype=np.float32) @ basis)
+    real = rng.permutation(len(background))[:_MAX_REAL_EXAMPLES]
+    count = max(max(_FEWEST_EXAMPLES, 4 * kept) - len(real), _FEWEST_DRAWN_EXAMPLES)
+    drawn = directions(mean + rng.standard_normal((count, kept), dtype=np.float32) @ basis)
     return Prior(mean, basis, np.concatenate([drawn, background[real[np.argsort(codes[real], kind="stable")]]]))

@@ -10,7 +10,7 @@ from faceveil.auditing.attacks.prior import Prior
 from faceveil.auditing.attacks.search import Linearisation, Map, climb, damped_inverse, directions, linearise
 from faceveil.embeddings import Array
 
-_SOLVER_STEPS = 12
+_SOLVER_STEPS = 10
 # The linear fit's error overstates the noise, since the solver calls the true map.
 _PENALTY_SHARE = 0.3
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.leakage import draw_leakage
 from faceveil.auditing.report import plots, tables
-from faceveil.auditing.words import ATTACKS, SCENARIOS, decimal, percent
+from faceveil.auditing.words import SCENARIOS, decimal, level, percent
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -35,10 +35,8 @@ def render(results: Section) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"percent": percent, "decimal": decimal, "count": "{:,}".format}
-    return environment.get_template("page.html").render(
-        results, results=results, plots=_plots(results), tables=tables, attacks=ATTACKS
-    )
+    environment.filters |= {"percent": percent, "decimal": decimal, "level": level, "count": "{:,}".format}
+    return environment.get_template("page.html").render(results, results=results, plots=_plots(results), tables=tables)
 
 
 def _plots(results: Section) -> dict[str, Markup]:
@@ -55,6 +53,9 @@ def _plots(results: Section) -> dict[str, Markup]:
         if results["comparison"]:
             schemes = {one["name"]: one["accuracy"]["stolen_key"] for one in (results, *results["comparison"])}
             drawings["compared"] = partial(plots.draw_det, curves={"unprotected": accuracy["unprotected"]} | schemes)
+    for number, other in enumerate(results["comparison"]):
+        if "paper_solver" in (multiplicity := other["inversion"]["multiplicity"]) and other["kind"] == "published":
+            drawings[f"multiplicity {number}"] = partial(plots.draw_multiplicity, multiplicity=multiplicity)
     if results["leakage"].get("curves"):
         drawings["leakage"] = partial(draw_leakage, section=results["leakage"])
     return {name: _svg(draw) for name, draw in drawings.items()}

@@ -38,8 +38,8 @@ def draw_scores(axes: "Axes", results: Section) -> None:
                 100 * np.array(histogram[kind]), histogram["edges"], fill=True, alpha=0.6, color=colour, label=label
             )
     axes.axvline(results["at_threshold"]["threshold"], color="black", linestyle="--", linewidth=1, label="Threshold")
-    axes.set(xlabel="Score (cosine)", ylabel="Share of pairs (%)")
-    axes.legend(fontsize="small")
+    axes.set(xlabel="Score (cosine)", ylabel="Share of pairs (%)", ylim=(0, 1.35 * axes.get_ylim()[1]))
+    axes.legend(fontsize="small", loc="upper left")
 
 
 def draw_linkability(axes: "Axes", curve: Section) -> None:
@@ -52,7 +52,9 @@ def draw_linkability(axes: "Axes", curve: Section) -> None:
     axes.set(xlabel="Linker's score", ylabel="Density", yticks=[])
     axes.margins(y=0.35)
     local = axes.twinx()
-    line = local.stairs(curve["local"], edges, baseline=None, color="black", label="D(s)")
+    # A handful of scores gives no ratio worth drawing.
+    filled = np.add(curve["mated"], curve["non_mated"]) > 0.005
+    line = local.stairs(np.where(filled, curve["local"], np.nan), edges, baseline=None, color="black", label="D(s)")
     local.set(ylabel="D(s)", ylim=(-0.02, 1.25), yticks=[0, 0.5, 1])
     local.grid(False)
     local.legend(

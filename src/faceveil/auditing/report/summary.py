@@ -5,6 +5,7 @@ import textwrap
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.report import tables
 from faceveil.auditing.report.tables import Table
+from faceveil.auditing.words import level
 
 _WIDTH = 100
 
@@ -13,7 +14,7 @@ def summarise(results: Section) -> str:
     data = results["data"]
     blocks = [f"Audit of {results['name']} on {data['rows']:,} samples of {data['people']:,} people"]
     for verdict in results["verdicts"]:
-        blocks.append(f"{verdict['level'].upper():9}{verdict['title']}\n{_wrapped(verdict['text'], ' ' * 9)}")
+        blocks.append(f"{level(verdict).upper():9}{verdict['title']}\n{_wrapped(verdict['text'], ' ' * 9)}")
     blocks.append(_plain(tables.accuracy(results)))
     if results["comparison"]:
         blocks.append(_plain(tables.comparison(results)))

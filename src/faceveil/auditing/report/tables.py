@@ -18,7 +18,7 @@ class Table:
 
 
 def accuracy(results: Section) -> Table:
-    scenarios = {title: results["accuracy"][name] for name, title in SCENARIOS.items()}
+    scenarios = {title: row for name, title in SCENARIOS.items() if (row := results["accuracy"].get(name))}
     return Table(
         ["Scenario", "EER", *(f"TMR at FMR {percent(fmr)}" for fmr in FMRS)],
         [
@@ -87,20 +87,22 @@ def linkability(results: Section) -> Table:
 
 
 def attributes(results: Section) -> Table:
-    keyless, keyed = results["attributes_without_key"], results["leakage"].get("attributes", {})
+    """Chance stands twice, since the two attacks draw their own people and may keep different rare classes."""
+    keyless, keyed = results["attributes_without_key"], results.get("leakage", {}).get("attributes", {})
 
-    def cell(row: Section | None, name: str) -> Cell:
-        return _rate({"rate": row[name], "rate_interval": row["interval"]}, "rate") if row else percent(None)
+    def cells(row: Section | None, name: str) -> list[Cell]:
+        if row is None:
+            return [percent(None), ""]
+        return [_rate({"rate": row[name], "rate_interval": row["interval"]}, "rate"), percent(row["chance"])]
 
-    rows: list[list[Cell]] = []
-    for name, row in keyed.items():
-        # The two sections may draw different people, and so merge rare classes differently.
-        alike = keyless[name] if name in keyless and keyless[name]["chance"] == row["chance"] else None
-        without = cell(keyless.get(name), "accuracy")
-        if name in keyless and not alike:
-            without = percent(keyless[name]["accuracy"]), f"chance {percent(keyless[name]['chance'])}"
-        rows.append([name, percent(row["chance"]), without, cell(row, "stolen_key"), percent(row["unprotected"])])
-    return Table(["Attribute", "Chance", "Without the key", "With the key", "Unprotected"], rows)
+    header = ["Attribute", "Without the key", "Chance"]
+    if not keyed:
+        return Table(header, [[name, *cells(row, "accuracy")] for name, row in keyless.items()])
+    rows: list[list[Cell]] = [
+        [name, *cells(keyless.get(name), "accuracy"), percent(row["unprotected"]), *cells(row, "stolen_key")]
+        for name, row in keyed.items()
+    ]
+    return Table([*header, "Unprotected", "With the key", "Chance"], rows)
 
 
 def comparison(results: Section) -> Table:
