@@ -23,6 +23,8 @@ from .errors import TamperedError as TamperedError
 from .errors import TooManyAttemptsError as TooManyAttemptsError
 from .errors import UnknownSubjectError as UnknownSubjectError
 from .errors import WrongKeyError as WrongKeyError
+from .fitting.diffusion import fit_diffusion as fit_diffusion
+from .fitting.diffusion_losses import LossWeights as LossWeights
 from .fitting.erasers import fit_eraser as fit_eraser
 from .fitting.erasers import multi_ive as multi_ive
 from .fitting.profiles import calibrate as calibrate
@@ -33,6 +35,7 @@ from .keys import Key as Key
 from .migration import Outcome as Outcome
 from .profile import Profile as Profile
 from .schemes.biohash import biohash as biohash
+from .schemes.diffusion import Diffusion as Diffusion
 from .schemes.polyprotect import PolyProtect as PolyProtect
 from .schemes.polyprotect import polyprotect as polyprotect
 from .schemes.strict import strict_parameters as strict_parameters

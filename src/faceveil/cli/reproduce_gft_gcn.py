@@ -9,6 +9,7 @@ import typer
 from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError, require
+from faceveil.schemes.diffusion import MAX_STEPS
 
 
 def reproduce_gft_gcn(
@@ -21,6 +22,12 @@ def reproduce_gft_gcn(
         Path | None, typer.Option(help="The face model to simulate from: ICT-FaceKit's folder, or an .npz.")
     ] = None,
     people: Annotated[int | None, typer.Option(min=14, max=10_000, help="How many people to simulate.")] = None,
+    coefficients: Annotated[
+        list[int] | None, typer.Option(min=2, help="K, in place of 10, 20 and 25. Repeatable.")
+    ] = None,
+    steps: Annotated[
+        list[int] | None, typer.Option(min=1, max=MAX_STEPS, help="T, in place of 25, 50 and 75. Repeatable.")
+    ] = None,
     units: Annotated[str | None, typer.Option(help="The scans' unit: mm, cm, m, in, or millimetres per unit.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the people, their split and the keys.")] = 0,
     scheduler: SchedulerOption = None,
@@ -35,6 +42,7 @@ def reproduce_gft_gcn(
     for module in ("jax", "optax"):
         require(module, extra="train")
 
+    from faceveil.embedders.mesh import load_model
     from faceveil.fitting.mesh.faces import read_folder, simulate_faces
     from faceveil.fitting.mesh.morphable import load_morphable
     from faceveil.reproduce.gft_gcn.experiment import FULL, QUICK
@@ -42,11 +50,19 @@ def reproduce_gft_gcn(
     from faceveil.reproduce.output import Output
 
     settings, model = FULL if full else QUICK, load_morphable(morphable)
-    settings = replace(settings, seed=seed, people=people or settings.people)
+    settings = replace(
+        settings,
+        seed=seed,
+        people=people or settings.people,
+        coefficients=tuple(sorted(set(coefficients or settings.coefficients))),
+        steps=tuple(sorted(set(steps or settings.steps))),
+    )
+    if settings.coefficients[-1] > (most := load_model().reference.basis.shape[1]):
+        raise InputError(f"--coefficients can be at most {most}, not {settings.coefficients[-1]}.")
     output = Output(out, TITLE, scheduler)
     if scans is None:
         faces = simulate_faces(model, settings.people, settings.scans, seed, scheduler)
-        origin = f"simulated from {'the given morphable model' if morphable else 'the rough built-in face model'}"
+        origin = "simulated from the " + ("given face model" if morphable else "built-in face model, an easy case")
     else:
         faces = read_folder(scans, units, scheduler)
         origin = f"from the given folder ({len(faces.refused):,} more were refused)"

@@ -137,6 +137,7 @@ class Diffusion:
         """The forward process from Z_0 (..., width), in NumPy or JAX. The key's arrays broadcast against it."""
         half = self.width // 2
         betas = xp.linspace(_FIRST_BETA, _LAST_BETA, self.steps, dtype=xp.float32)
+        kept, spread = 1 - betas, xp.sqrt(betas)
         angles = key.angles * self.reach / self.steps
         own = xp.tile(xp.cos(angles) - 1, 2)
         partner = xp.concatenate([-xp.sin(angles), xp.sin(angles)], axis=-1)
@@ -153,8 +154,8 @@ class Diffusion:
 
         def step(t: int, state: Array) -> Array:
             following = phi(state)
-            following *= 1 - betas[t]
-            following += xp.sqrt(betas[t]) * key.noise[t]
+            following *= kept[t]
+            following += spread[t] * key.noise[t]
             following += state
             return following
 

@@ -35,6 +35,13 @@ class Settings:
     victims: int  # for each key
     attack_steps: int
     seed: int = 0
+    coefficients: tuple[int, ...] = paper.COEFFICIENTS
+    steps: tuple[int, ...] = paper.STEPS
+
+    @property
+    def ablated(self) -> tuple[int, int]:
+        """The K and T at which the losses are taken apart: the paper's best, or the nearest to them."""
+        return min(self.coefficients), min(self.steps, key=lambda steps: abs(steps - paper.BEST_STEPS))
 
 
 QUICK = Settings(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
@@ -64,12 +71,12 @@ def run_task(data: Data, settings: Settings, task: Task) -> dict[str, Any]:
     trial = _Trial(data, settings, *map(network.apply, features))
 
     results = {"0": trial.unprotected() | {"seconds": cpu_seconds(lambda: network.apply(features[2][:1]))}}
-    for steps in paper.STEPS:
+    for steps in settings.steps:
         scheme = trial.fit(steps)
         results[str(steps)] = found = trial.protected(scheme)
         if task.gcn:
             found |= trial.privacy(scheme) | {"attack": trial.attack(scheme, found["threshold"])}
-            if (task.coefficients, steps) == paper.BEST:
+            if (task.coefficients, steps) == settings.ablated:
                 found["ablations"] = trial.ablations(scheme)
     return results
 

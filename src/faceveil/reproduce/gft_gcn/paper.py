@@ -2,7 +2,7 @@
 
 COEFFICIENTS = (10, 20, 25)
 STEPS = (25, 50, 75)
-BEST = (10, 50)  # K and T
+BEST_STEPS = 50
 ATTACK_THRESHOLDS = (0.5, 0.75)
 
 # (K, T) -> EER, threshold, F1. T = 0 is before protection.

@@ -9,7 +9,6 @@ import numpy as np
 from faceveil.fitting.mesh.faces import Faces
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, scan_files
-from faceveil.reproduce.gft_gcn import paper
 from faceveil.reproduce.gft_gcn.experiment import Data, Settings, Task, run_task
 from faceveil.reproduce.gft_gcn.figures import draw_figures
 from faceveil.reproduce.gft_gcn.pairs import balanced_pairs
@@ -28,12 +27,12 @@ def reproduce(faces: Faces, origin: str, morphable: Morphable, settings: Setting
     parts = faces.split(settings.seed)
     generator = np.random.default_rng(settings.seed)
     data = Data(
-        features=tuple(part.features(max(paper.COEFFICIENTS)) for part in parts),
+        features=tuple(part.features(max(settings.coefficients)) for part in parts),
         codes=tuple(part.codes for part in parts),
         validation_pairs=balanced_pairs(parts[1].codes, generator),
         test_pairs=balanced_pairs(parts[2].codes, generator),
     )
-    tasks = [Task(k, gcn) for gcn in (True, False) for k in paper.COEFFICIENTS]
+    tasks = [Task(k, gcn) for gcn in (True, False) for k in settings.coefficients]
     finished = out.grid("Training and testing", partial(run_task, data, settings), tasks)
     grids: dict[bool, Grid] = {True: {}, False: {}}
     for task, by_steps in zip(tasks, finished, strict=True):
@@ -46,10 +45,10 @@ def reproduce(faces: Faces, origin: str, morphable: Morphable, settings: Setting
         f"with {pairs:,} match and {pairs:,} mismatch pairs. The paper's figures are BU-3DFE / FaceScape. Its authors' "
         "code tests each person's model on its training scans, so they do not compare directly."
     )
-    write_tables(out, grids[True], grids[False])
+    write_tables(out, grids[True], grids[False], settings.ablated)
 
     scan = next(scan_files(morphable, 0, 1, conditions=Conditions("native", noise=0, expressions=0, holes=0)))
-    face, stages = scan_stages(scan, faces.reference)
+    face, stages = scan_stages(scan, faces.reference, settings.coefficients)
     draw_figures(out, grids[True], face, stages)
     return {
         "origin": origin,

@@ -3,24 +3,30 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from faceveil.reproduce.gft_gcn import paper
 from faceveil.reproduce.output import Output
 
 Grid = dict[tuple[int, int], dict[str, Any]]  # (K, T) -> results; T = 0 is before protection
 
 
-def write_tables(out: Output, with_gcn: Grid, without_gcn: Grid) -> None:
+def write_tables(out: Output, with_gcn: Grid, without_gcn: Grid, ablated: tuple[int, int]) -> None:
     _accuracy(out, with_gcn)
     _attack(out, with_gcn)
     _without_gcn(out, with_gcn, without_gcn)
-    _losses(out, with_gcn[paper.BEST])
+    _losses(out, with_gcn[ablated], ablated)
+
+
+def protected_cells(grid: Grid) -> list[tuple[int, int]]:
+    return [(k, steps) for k, steps in grid if steps]
 
 
 def _accuracy(out: Output, grid: Grid) -> None:
     header = ["K", "T", "EER %", "threshold", "F1", "own-key EER %", "paper: EER %", "paper: threshold", "paper: F1"]
     rows = []
     for (k, steps), found in grid.items():
-        eers, thresholds, f1s = zip(*paper.TABLE_1[k, steps], strict=True)
+        eers, thresholds, f1s = np.reshape(paper.TABLE_1.get((k, steps), ()), (-1, 3)).T
         own_key = _percent(found["own_key_eer"]) if steps else ""
         published = _joined(map(_percent, eers)), _joined(f"{one:.2f}" for one in thresholds), _scores(f1s)
         rows.append([k, steps or "none", *_rates(found), own_key, *published])
@@ -34,7 +40,8 @@ def _accuracy(out: Output, grid: Grid) -> None:
 def _attack(out: Output, grid: Grid) -> None:
     header = ["K", "T", "stolen key", "wrong key", "no template", "paper: BU-3DFE", "paper: FaceScape"]
     rows = []
-    for cell, published in paper.TABLE_2.items():
+    for cell in protected_cells(grid):
+        published = paper.TABLE_2.get(cell, ((), ()))
         ours = [grid[cell]["attack"][attacker] for attacker in ("stolen_key", "wrong_key", "no_template")]
         rows.append([*cell, *(_joined(f"{100 * rate:.0f}" for rate in rates) for rates in (*ours, *published))])
     out.table(
@@ -50,17 +57,23 @@ def _attack(out: Output, grid: Grid) -> None:
 def _without_gcn(out: Output, with_gcn: Grid, without_gcn: Grid) -> None:
     header = ["K", "T", "EER %", "threshold", "F1", "F1 with the GCN", "paper: F1"]
     rows = [
-        [k, steps or "none", *_rates(found), _scores([with_gcn[k, steps]["f1"]]), _scores(paper.TABLE_3[k, steps])]
+        [
+            k,
+            steps or "none",
+            *_rates(found),
+            _scores([with_gcn[k, steps]["f1"]]),
+            _scores(paper.TABLE_3.get((k, steps), ())),
+        ]
         for (k, steps), found in without_gcn.items()
     ]
     out.table("table_3", "Table 3. Without the GCN", header, rows)
 
 
-def _losses(out: Output, best: dict[str, Any]) -> None:
+def _losses(out: Output, best: dict[str, Any], cell: tuple[int, int]) -> None:
     header = ["training", "EER %", "threshold", "F1", "one face under two keys: mean absolute cosine"]
     variants = {"all losses": best} | best["ablations"]
     rows = [[name, *_rates(found), f"{found['two_key_cosine']:.3f}"] for name, found in variants.items()]
-    out.table("losses", "The diffusion's losses at K = {}, T = {} (not in the paper)".format(*paper.BEST), header, rows)
+    out.table("losses", "The diffusion's losses at K = {}, T = {} (not in the paper)".format(*cell), header, rows)
 
 
 def _rates(found: dict[str, Any]) -> list[str]:

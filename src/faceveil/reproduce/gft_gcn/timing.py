@@ -13,7 +13,6 @@ from faceveil.embedders.mesh.reference import Reference
 from faceveil.embedders.mesh.registration import register_file
 from faceveil.embedders.mesh.spectral import gft
 from faceveil.embedders.mesh.surface import Mesh
-from faceveil.reproduce.gft_gcn import paper
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 7) -> float:
@@ -22,7 +21,7 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 7) -> float:
         return statistics.median(timeit.repeat(work, timer=time.thread_time, number=1, repeat=repeats))
 
 
-def scan_stages(ply: bytes, reference: Reference) -> tuple[Mesh, dict[str, Any]]:
+def scan_stages(ply: bytes, reference: Reference, coefficients: tuple[int, ...]) -> tuple[Mesh, dict[str, Any]]:
     """The registered face, and the seconds from its file to its features.
 
     The published transform, timed for comparison, solves for each mesh's own basis.
@@ -33,6 +32,6 @@ def scan_stages(ply: bytes, reference: Reference) -> tuple[Mesh, dict[str, Any]]
     return face, {
         "vertices": len(scan.vertices),
         "preparation": cpu_seconds(register, 3),
-        "features": {k: cpu_seconds(partial(reference.features, fit.depths[None], k)) for k in paper.COEFFICIENTS},
-        "own_graph": {k: cpu_seconds(partial(gft, face, k), 1) for k in paper.COEFFICIENTS},
+        "features": {k: cpu_seconds(partial(reference.features, fit.depths[None], k)) for k in coefficients},
+        "own_graph": {k: cpu_seconds(partial(gft, face, k), 1) for k in coefficients},
     }
