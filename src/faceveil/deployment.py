@@ -60,7 +60,7 @@ def restore(site: Site, backup: Path, deletions_file: Path | None) -> tuple[int,
     if not backup.is_file():
         raise FormatError(f"There is no backup at {backup}. Check the path.")
     try:
-        with TemporaryDirectory(prefix=".restoring-", dir=site.folder) as scratch:
+        with TemporaryDirectory(prefix=".restoring-", dir=site.folder if site.folder.is_dir() else None) as scratch:
             draft = Path(shutil.copyfile(backup, Path(scratch) / backup.name))
             if journal_of(backup).exists():
                 shutil.copyfile(journal_of(backup), journal_of(draft))
@@ -72,7 +72,7 @@ def restore(site: Site, backup: Path, deletions_file: Path | None) -> tuple[int,
                     SqlVault(store).set_threshold(site.profile().threshold)
                 return copy_vault(store, site.vault), applied
     except OSError as error:
-        raise StorageError(f"Cannot copy {backup} into {site.folder}: {error.strerror}. Check both.") from None
+        raise StorageError(f"Cannot make a working copy of {backup}: {error.strerror}. Check the free space.") from None
 
 
 def _under_current_key(site: Site, draft: Path) -> Store:

@@ -76,6 +76,8 @@ class Site:
 
     def check_unused(self) -> None:
         """Refuse to go on where creating the site would replace anything."""
+        if self._vault and is_server(self._vault):
+            raise InputError("A site starts with a file or a PostgreSQL URL as its vault. Serve it after init.")
         paths = [self.description_file, self.profile_file, Path(self._vault or self.folder / "vault.db"), self._key]
         for path in paths:
             if path is not None and Path(path).exists():

@@ -38,7 +38,7 @@ def test_time_an_unlock_or_a_renewal_lifts_the_block(rig, faces):
     client = rig.client()
     for lift in (
         lambda: rig.sql("UPDATE faceveil_failures SET time = time - 600000"),
-        lambda: client._vault.unlock("alice"),
+        lambda: client.unlock("alice"),
         lambda: client.renew("alice", faces[0, 0]),
     ):
         use_up(client, faces[1, 1], 2)

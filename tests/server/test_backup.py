@@ -27,7 +27,7 @@ def new_site(cli, tmp_path, monkeypatch, profile, faces):
             client.renew("renewed early", faces[4, 0])
         with closing(site.store()) as store:
             tokens.create(store, "admin", name="old")
-            SqlVault(store, "someone").unlock("kept")
+            SqlVault(store, "a token").unlock("kept")
         return site
 
     return make
@@ -51,7 +51,7 @@ def check_up_to_date(site, faces):
         assert client.verify("kept", faces[0, 1])
     with closing(site.store()) as store:
         assert [token.revoked for token in tokens.everyone(store)] == [True]
-        SqlVault(store, "someone").unlock("renewed")
+        SqlVault(store, "a token").unlock("renewed")
         assert [event.subject for event in events.latest(store, 10)] == ["kept", "renewed"]
 
 

@@ -98,6 +98,16 @@ def test_a_host_with_no_site_key_serves_a_client_with_no_vault(cli, site, tls, t
     assert cli("verify", "early", "b.npy").code == 2
 
 
+def test_a_postgresql_host_gets_the_address_and_not_the_password(cli, postgres, profile, tmp_path, monkeypatch):
+    fv.Site("shared", vault=postgres.new_location()).create(profile)
+    assert "password" in cli("prepare", "server", "host", "--site", "shared").err
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    assert cli("prepare", "server", "host", "--site", "shared").code == 0
+    assert postgres.password not in (tmp_path / "host/site.json").read_text()
+    assert cli("token", "create", "--scope", "enroll", "--site", "host").code == 0
+    assert [one["scope"] for one in json.loads(cli("token", "list", "--json", "--site", "shared").out)] == ["enrol"]
+
+
 def test_serving_beyond_loopback_needs_tls_or_a_stated_proxy(cli, tls, monkeypatch):
     started = []
     monkeypatch.setattr(process, "serve", lambda *arguments: started.append(arguments[2:4]))  # so nothing listens

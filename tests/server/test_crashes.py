@@ -88,7 +88,7 @@ def test_every_acknowledged_write_survives_and_none_is_half_done(kind, new_locat
     with closing(site.store()) as store:
         token = tokens.create(store, "admin")
     witness, tally, draw = Witness(profile.dimension), Counter(), random.Random(0)
-    rotation_seconds = 0.1
+    rotation_seconds = 0.03
 
     for round_number in range(ROUNDS):
         key, busy, rotating = fv.Key.load(site.key_file), threading.Event(), round_number % 3 == 1
@@ -98,21 +98,25 @@ def test_every_acknowledged_write_survives_and_none_is_half_done(kind, new_locat
             writers = [pool.submit(witness.write_until_it_fails, client, writer, busy) for writer in range(WRITERS)]
             assert busy.wait(60)
             if rotating:
-                killed.enter_context(command(log, "rotate-key"))
-            time.sleep(draw.uniform(0.5, 1.5) * rotation_seconds if rotating else draw.uniform(0, 0.15))
+                rotation = killed.enter_context(command(log, "rotate-key"))
+                while rotation.is_alive() and not any(site.key_file.parent.glob("*.next")):
+                    time.sleep(0.002)
+            time.sleep(draw.uniform(0, 2 * rotation_seconds if rotating else 0.2))
             killed.close()
             for writer in writers:
                 writer.result()
 
-        begun = any(site.key_file.parent.glob("*.next"))
+        cut_off = any(site.key_file.parent.glob("*.next"))
         with site.client() as client:
             witness.check(client, tally)
             with client._vault.store.database.connect() as connection:
                 assert connection.scalar(text("SELECT count(*) FROM faceveil_events")) == witness.writes
         if rotating:
             done = fv.Key.load(site.key_file) != key
-            tally[f"rotation {'finished' if done else 'cut off' if begun else 'not begun'}"] += 1
-            rotation_seconds *= 0.7 if done else 1.3  # keeps the kills near the commit, on a machine of any speed
+            tally[f"rotation killed {'before its commit' if not done else 'after it' if cut_off else 'too late'}"] += 1
+            rotation_seconds *= (
+                1.3 if cut_off and not done else 0.8
+            )  # keeps the kills near the commit, on a machine of any speed
             for unused in site.key_file.parent.glob("*.next"):
                 unused.unlink()
 

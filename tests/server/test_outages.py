@@ -2,11 +2,12 @@
 
 import os
 import resource
+import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,6 +56,17 @@ def test_a_postgresql_crash_under_load_gives_clear_errors_and_then_recovery(rig,
     assert http.get("/ready").status_code == 200
     assert all("failed" in error and postgres.password not in error for error in errors)
     assert all(client.verify(subject, faces[2, 1]) for subject in enrolled)
+
+
+def test_a_deletion_that_waits_for_a_backup_holds_up_no_verification(rig, faces):
+    client = rig.client()
+    with ThreadPoolExecutor(1) as pool, closing(sqlite3.connect(rig.location)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM faceveil_records")
+        deletion = pool.submit(client.delete, "bob")
+        wait_for(lambda: len(rig.rows()) == 1)
+        assert all(client.verify("alice", faces[0, 1]) for _ in range(3))
+        assert not deletion.done()
+    assert deletion.result() is None
 
 
 def survives_a_full_disk(client, people, fill, free, cause):

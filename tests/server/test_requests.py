@@ -56,13 +56,10 @@ def test_no_part_of_a_stored_row_passes_as_a_probe(rig, faces):
     rig.serve(Limit(failures=1000))
     http = raw(rig, rig.token(scores=True))
     probe, sealed = probe_body(rig, "alice", faces[0, 1]), rig.rows()[0].sealed
-    scores = []
-    for content in [sealed, *(sealed[start : start + 512] for start in range(len(sealed) - 511))]:
-        reply = http.post("/v1/verify", json=probe | {"probe": encode(content)})
-        assert reply.status_code in (200, 422)
-        scores += [reply.json()["score"]] if reply.status_code == 200 else []
+    assert http.post("/v1/verify", json=probe | {"probe": encode(sealed)}).status_code == 422
+    parts = [np.nan_to_num(np.frombuffer(sealed, "<f4", 128, start)) for start in range(len(sealed) - 511)]
+    scores = [http.post("/v1/verify", json=probe | {"probe": vector_text(part)}).json()["score"] for part in parts]
     # Sealed bytes are a random direction, whose cosine with anything has a spread of 1 / sqrt(128) = 0.09.
-    assert scores
     assert np.abs(scores).mean() < 0.15
     assert max(scores) < 0.6
     # The control: without the sealing, a stored template would pass.

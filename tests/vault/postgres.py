@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -87,14 +87,14 @@ class Postgres:
         return True
 
 
-@contextmanager
-def running_postgres():
+@cache
+def shared_postgres(config):
+    """One for all the tests of this process."""
     # Not under pytest's own folder, which other users cannot enter.
-    with tempfile.TemporaryDirectory(prefix="faceveil-postgres-") as folder:
-        if os.geteuid() == 0:
-            os.chown(folder, UNPRIVILEGED, UNPRIVILEGED)
-        server = Postgres(folder)
-        try:
-            yield server
-        finally:
-            server.stop()
+    folder = tempfile.TemporaryDirectory(prefix="faceveil-postgres-")
+    config.add_cleanup(folder.cleanup)
+    if os.geteuid() == 0:
+        os.chown(folder.name, UNPRIVILEGED, UNPRIVILEGED)
+    server = Postgres(folder.name)
+    config.add_cleanup(server.stop)
+    return server

@@ -12,7 +12,7 @@ from faceveil.site_key import storage_key
 from faceveil.vault import tokens
 from faceveil.vault.database import Database
 from faceveil.vault.store import Store
-from tests.vault.postgres import running_postgres
+from tests.vault.postgres import shared_postgres
 
 
 class Rig:
@@ -73,10 +73,9 @@ def serving(location, key, limit=None):
             thread.join()
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    with running_postgres() as server:
-        yield server
+@pytest.fixture
+def postgres(pytestconfig):
+    return shared_postgres(pytestconfig)
 
 
 @pytest.fixture
@@ -112,7 +111,7 @@ def faces(people, profile):
     chosen = []
     for number, own in enumerate(prepared):
         alike = (prepared[chosen] @ own.T).max(initial=-1)
-        if own[0] @ own[1] > profile.threshold + 0.1 and alike < profile.threshold - 0.02:
+        if own[0] @ own[1] > profile.threshold + 0.1 and alike < profile.threshold - 0.02 and len(chosen) < 40:
             chosen.append(number)
-    assert len(chosen) >= 40
+    assert len(chosen) == 40
     return pairs[chosen]

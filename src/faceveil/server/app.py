@@ -11,6 +11,7 @@ from faceveil import __version__
 from faceveil.errors import Error
 from faceveil.files import PathLike
 from faceveil.server import refusals
+from faceveil.server.messages import Refusal
 from faceveil.server.metrics import Metrics
 from faceveil.server.operations import OPERATIONS
 from faceveil.server.route import GuardedRoute
@@ -36,6 +37,7 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         docs_url=None,  # those pages load scripts from other hosts
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.router.routes.extend(GuardedRoute(operation, service, metrics) for operation in OPERATIONS)
 
@@ -44,7 +46,7 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         """The process is alive."""
         return JSONResponse({"status": "alive"})
 
-    @app.get("/ready", operation_id="ready", responses={503: refusals.DESCRIBED[503]})
+    @app.get("/ready", operation_id="ready", responses={503: {"model": Refusal, "description": "Not ready."}})
     def ready() -> Response:
         """The database answers, and the server's key is the vault's."""
         try:

@@ -45,8 +45,10 @@ _STATUSES: tuple[tuple[Any, int, str], ...] = (
     (errors.Error, 500, "The vault is damaged."),
 )
 
+# By reference, since FastAPI would build a validator for each mention of the model. /ready mentions it once.
+_CONTENT = {"application/json": {"schema": {"$ref": f"#/components/schemas/{Refusal.__name__}"}}}
 DESCRIBED: dict[int | str, dict[str, Any]] = {
-    status: {"model": Refusal, "description": meaning} for _, status, meaning in _STATUSES
+    status: {"description": meaning, "content": _CONTENT} for _, status, meaning in _STATUSES
 }
 
 

@@ -12,7 +12,8 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, exc, make_u
 from faceveil.errors import FormatError, InputError, StorageError, require
 from faceveil.files import PathLike, write_bytes
 
-_LOCK_SECONDS = 60
+LOCK_SECONDS = 60
+
 # Without these, a database host that vanishes would hold a call for as long as TCP likes.
 _POSTGRES_TIMEOUTS = {
     "connect_timeout": 10,
@@ -47,7 +48,7 @@ class Database:
             options: dict[str, Any] = {"connect_args": _POSTGRES_TIMEOUTS, "pool_pre_ping": True}
         else:
             self._touch(self.file, create)
-            url, options = url.set(database=str(self.file)), {"connect_args": {"timeout": _LOCK_SECONDS}}
+            url, options = url.set(database=str(self.file)), {"connect_args": {"timeout": LOCK_SECONDS}}
         self.engine = create_engine(url, hide_parameters=True, **options)
         if self.file:
             event.listen(self.engine, "connect", self._configure_sqlite)

@@ -22,6 +22,10 @@ from faceveil.vault.store import Store
 _FORMAT = {"format": "faceveil deletions", "version": 1}
 _MAX_BYTES = 2**30
 _IDS_A_QUERY = 2048
+# A row's first revision is its id. The inner query reads only an index, and so none of the untouched rows.
+_REPLACED = select(records).where(
+    records.c.id.in_(select(records.c.id).where(records.c.revision > records.c.id).correlate(None))
+)
 
 
 class Ending(NamedTuple):
@@ -52,7 +56,7 @@ def save(store: Store, path: PathLike) -> Deletions:
     earlier = load(store, path) if Path(path).exists() else Deletions("", frozenset(), frozenset())
     endings = set(earlier.endings)
     with store.database.connect() as connection:
-        for row in connection.execute(select(records).where(records.c.revision > records.c.id)):
+        for row in connection.execute(_REPLACED):
             if record := store.sealer.open(row.sealed, row.subject_hash):
                 endings.add(Ending(row.id, row.revision, record.changed, False))
         endings |= {Ending(row.record_id, row.revision, row.time, True) for row in connection.execute(select(removals))}

@@ -10,12 +10,13 @@ from typing import BinaryIO
 from sqlalchemy import Connection
 
 from faceveil.errors import StorageError
-from faceveil.vault.database import Database
+from faceveil.vault.database import LOCK_SECONDS, Database
 
 TRACE_BYTES = 16
 
 _CHUNK_BYTES = 1 << 18
-_PATIENCE_SECONDS = 10
+_TRY_MILLISECONDS = 20
+_PAUSE_SECONDS = 0.05
 
 # Closing any handle on a file drops this process's SQLite locks on it, so these stay open while the file exists.
 _handles: dict[tuple[int, int], BinaryIO] = {}
@@ -44,13 +45,17 @@ def purge(database: Database, traces: Sequence[bytes] | None) -> None:
 
 
 def _empty_journal(connection: Connection) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    # SQLite waits for readers and writers by itself, but gives up at once on meeting another checkpoint.
-    while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
+    """In short tries: a checkpoint shuts out every writer while it waits for a reader, such as a backup."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_TRY_MILLISECONDS}")
+    try:
+        while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_PAUSE_SECONDS)
+        return True
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * LOCK_SECONDS}")
 
 
 def _holds_any(file: Path, traces: Sequence[bytes]) -> bool:
