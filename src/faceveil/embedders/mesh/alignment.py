@@ -17,6 +17,7 @@ _FACE_RADIUS = 50.0  # turns an angle into the distance that the face moves
 _NODES_PER_OBSERVATION = 6.0  # neighbouring nodes err together, so each counts for less against the prior
 _TOLERANCE = 2.5  # in spreads: where a node's weight has fallen to a half
 _FOREIGN = 8.0  # in spreads: from here on a node shows hair, a hand or a spike, and no longer skin
+_FAR_MM = 18.0
 _FILL_PIXELS = 2.0
 
 
@@ -62,7 +63,9 @@ def _explain(offsets: Array, seen: Array, weights: Array | None, reference: Refe
     """Robust least squares of depth offsets on small motions and modes: their amounts, the rest, the nodes' weights."""
     columns = reference.motions_and_modes
     prior = np.diag(np.r_[[10.0] * 3, [0.005] * 3, np.ones(len(reference.modes))])
-    precision = seen / (_NODES_PER_OBSERVATION * reference.spread**2)
+    # What lies far before or behind any face, such as the neck past the jaw, must not pull at all.
+    nearness = (3 - 2 * np.abs(offsets) / _FAR_MM).clip(0, 1)
+    precision = seen * nearness / (_NODES_PER_OBSERVATION * reference.spread**2)
     rounds = 1
     if weights is None:
         weights, rounds = 1 / (1 + (offsets / 8) ** 2), 2

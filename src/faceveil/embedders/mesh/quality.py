@@ -9,7 +9,7 @@ from faceveil.embedders.mesh.reference import Reference
 from faceveil.embedders.mesh.surface import lengths
 from faceveil.embeddings import Array
 
-# Limits on `doubt`. Real faces score under 0.5; the best fits to skulls, ears, shoulders and lumpy blobs over 4.5.
+# Limits on `doubt`. Real faces score under 0.5; the best fits to skulls, ears, shoulders and lumpy blobs over 5.
 SURELY_A_FACE, NOT_A_FACE = 0.8, 3.5
 
 _LEAST_EVIDENCE = 0.3  # with less of a face than this, nothing can be said about what is wrong with it
@@ -30,7 +30,7 @@ def doubt(fit: Fit, reference: Reference) -> float:
         return math.inf
 
     def unlikeness(other: Array, pixels: float, weights: Array) -> float:
-        own, theirs = (_relief(face, fit.seen, pixels, reference) * weights for face in (fit.depths, other))
+        own, theirs = (_relief(face, fit.skin, pixels, reference) * weights for face in (fit.depths, other))
         return 1 - float(own @ theirs) / max(float(lengths(own) * lengths(theirs)), 1e-6)
 
     x, y, _ = reference.points.T

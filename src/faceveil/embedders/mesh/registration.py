@@ -61,7 +61,7 @@ def register(mesh: Mesh, reference: Reference, units: Units = None) -> tuple[Mes
                 doubtful.append((doubt, problem, scan, fit))
     if not doubtful:
         raise CaptureError(f"no face was found in it. Scan the whole face from the front. {hint}")
-    _, problem, scan, fit = min(doubtful, key=lambda entry: entry[0])
+    _, problem, scan, fit = min(doubtful, key=lambda entry: (entry[1] is not None, entry[0]))
     if problem is not None:
         raise CaptureError(problem)
     return scan, fit

@@ -15,15 +15,16 @@ from faceveil.files import PathLike
 from faceveil.fitting.training import Schedule, train
 from faceveil.metrics.pairs import pair_scores
 
-DIMENSION = 128
+DIMENSION = 96
 MARGIN = 0.9
 
 _CHANNELS, _SUMMARY = 8, 128
 _SHRINKAGES = (0.3, 0.03, 0.003, 0.0003)
+_EVENNESS = 1.75  # at 2 the strong directions weigh alike; at 1 the strongest few would decide every cosine
 _PEOPLE_PER_BATCH = 256
 _HARDEST_SHARE = 0.25
-_RATE = 1e-3
-_DECAY = 0.0
+_LEARNING_RATE = 1e-3
+_PATIENCE = 6
 
 
 def fit_plain(features: Array, codes: Array, validation_features: Array, validation_codes: Array) -> Network:
@@ -47,12 +48,10 @@ def fit_lda(features: Array, codes: Array, validation_features: Array, validatio
         ratios, directions = scipy.linalg.eigh(whiten.T @ between @ whiten, subset_by_index=top)
         # Directions count by how much of their variance is the person's, and not the scan's.
         signal = (ratios - np.mean(1 / counts)).clip(1e-3)
-        linear = whiten @ directions * np.sqrt(signal / (1 + signal) / (1 + signal) ** _FLATTEN)
+        gains = signal / (1 + signal) ** _EVENNESS
+        linear = whiten @ directions * np.sqrt(gains / np.mean(gains * (1 + signal)))
         candidates.append(replace(network, weights={"linear": as_stored(linear[:, ::-1])}))
     return min(candidates, key=lambda candidate: _error(candidate, validation_features, validation_codes))
-
-
-_FLATTEN = 0.5
 
 
 def fit_gcn(
@@ -61,18 +60,19 @@ def fit_gcn(
     validation_features: Array,
     validation_codes: Array,
     *,
-    epochs: int = 30,
+    start: Network | None = None,
+    epochs: int = 20,
     seed: int = 0,
     checkpoint: PathLike | None = None,
 ) -> Network:
-    """From (n, K, 10) features and (n,) person codes. It starts as LDA, and keeps the epoch that validates best."""
+    """From (n, K, 10) features and (n,) person codes. It begins as `start`, or as LDA, and keeps its best epoch."""
     jax = require("jax", extra="train")
-    start = fit_lda(features, codes, validation_features, validation_codes)
-    rows, counts = start.standardise(features), np.bincount(codes)
+    first = start or fit_lda(features, codes, validation_features, validation_codes)
+    rows, counts = first.standardise(features), np.bincount(codes)
     order, firsts, repeated = np.argsort(codes, kind="stable"), np.cumsum(counts) - counts, np.flatnonzero(counts > 1)
     people_per_batch = min(_PEOPLE_PER_BATCH, len(repeated))
-    scale = np.sqrt(np.mean((rows.reshape(len(rows), -1) @ start.weights["linear"]) ** 2))
-    discriminants = start.weights["linear"] / scale
+    initial = _initial_weights(features.shape, first.dimension, np.random.default_rng(seed)) | first.weights
+    discriminants = initial.pop("linear")
 
     def assemble(trained: Weights) -> Weights:
         # Adam's equal steps would wreck LDA's finely balanced weights, so it only mixes their outputs.
@@ -87,14 +87,14 @@ def fit_gcn(
         return rows[order[np.r_[firsts[people] + one, firsts[people] + other]]]
 
     def finished(trained: Weights) -> Network:
-        return replace(start, weights={name: as_stored(array) for name, array in assemble(trained).items()})
+        return replace(first, weights={name: as_stored(array) for name, array in assemble(trained).items()})
 
     result = train(
-        _initial_weights(features.shape, start.dimension, np.random.default_rng(seed)),
+        initial,
         loss=lambda trained, batch: _batch_loss(jax, forward(jax.numpy, assemble(trained), batch)),
         draw_batch=draw_batch,
         validate=lambda trained: _error(finished(trained), validation_features, validation_codes),
-        schedule=Schedule(epochs, max(len(rows) // (2 * people_per_batch), 10), _RATE, weight_decay=_DECAY),
+        schedule=Schedule(epochs, max(len(rows) // (2 * people_per_batch), 10), _LEARNING_RATE, _PATIENCE),
         seed=seed,
         checkpoint=checkpoint,
         description="Training the graph network",
@@ -148,4 +148,6 @@ def _scatter(rows: Array) -> Array:
 
 
 def _error(network: Network, features: Array, codes: Array) -> float:
-    return pair_scores(network.apply(features), codes).eer()
+    """The EER, steadied by the misses at stricter thresholds: alone, it hangs on a handful of pairs."""
+    scores = pair_scores(network.apply(features), codes)
+    return scores.eer() + sum(1 - scores.tmr_at_fmr(fmr) for fmr in (1e-3, 1e-4)) / 10

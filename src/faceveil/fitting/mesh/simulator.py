@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,9 @@ from faceveil.embedders.mesh.raster import rasterise
 from faceveil.embedders.mesh.search import Pose
 from faceveil.embedders.mesh.surface import Mesh, cell_means, grid_triangles, lengths, rotations
 from faceveil.embeddings import Array
+from faceveil.files import write_bytes
 from faceveil.fitting.mesh.morphable import Morphable
+from faceveil.progress import track
 
 Kind = Literal["range", "decimated", "native"]
 
@@ -142,3 +145,12 @@ def scan_files(
 ) -> Iterator[bytes]:
     """The same scans as binary PLY files."""
     return (write_ply(mesh) for mesh, _ in scans_of(model, number, count, seed=seed, conditions=conditions))
+
+
+def write_scans(
+    model: Morphable, folder: Path, people: int, count: int, *, seed: int = 0, conditions: Conditions | None = None
+) -> None:
+    """Writes person00000/scan0.ply and so on."""
+    for number in track(range(people), "Simulating people"):
+        for index, content in enumerate(scan_files(model, number, count, seed=seed, conditions=conditions)):
+            write_bytes(folder / f"person{number:05}" / f"scan{index}.ply", content)

@@ -29,7 +29,7 @@ def read_obj(content: bytes) -> Mesh:
     if (indices < 0).any():
         indices = np.where(indices < 0, indices + 1 + _vertices_before_faces(text)[np.cumsum(is_end) - is_end], indices)
     mesh = Mesh(vertices, polygons.delimited_polygons(indices, is_end) - 1)
-    if len(mesh.triangles) and not text.endswith(b"\n") and _looks_cut(mesh, faces):
+    if len(mesh.triangles) and not text.endswith(b"\n") and _looks_cut(mesh, text[text.rindex(b"\n") :]):
         raise CaptureError(polygons.TRUNCATED)
     return mesh
 
@@ -40,9 +40,11 @@ def _vertices_before_faces(text: bytes) -> Array:
     return np.searchsorted(vertices, faces)
 
 
-def _looks_cut(mesh: Mesh, faces: list[bytes]) -> bool:
+def _looks_cut(mesh: Mesh, last_line: bytes) -> bool:
     """OBJ states no counts. A cut leaves half a last face, or vertices whose faces never come."""
-    corners = faces[-1].split()
-    if len(corners) < 3 or corners[0].count(b"/") != corners[-1].count(b"/"):
+    words = last_line.split()
+    if words[:1] == [b"f"] and (
+        len(words) < 4 or words[1].count(b"/") != words[3].count(b"/") or words[-1][-1:] == b"/"
+    ):
         return True
     return bool(np.isin(np.arange(len(mesh.vertices)), mesh.triangles, invert=True).mean() > _MOST_UNUSED)

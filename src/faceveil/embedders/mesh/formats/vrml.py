@@ -16,7 +16,7 @@ from faceveil.errors import CaptureError
 _MAX_DEPTH = 64
 _MAX_WORDS = 100_000  # a run of numbers counts as one
 _STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|#[^\r\n]*')
-_TOKEN = re.compile(rb"[-+.\d][-+.\deE\s]*+(?![a-zA-Z])|[{}]|[^\s\[\]{}]+")
+_TOKEN = re.compile(rb"(?:[-+.\d][-+.\w]*+\s*+)++|[{}]|[^\s\[\]{}]+")
 _COORDINATES = (b"Coordinate", b"Coordinate3")
 
 
