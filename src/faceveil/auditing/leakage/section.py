@@ -14,7 +14,7 @@ from faceveil.auditing.leakage.summary import summarise
 from faceveil.auditing.leakage.tradeoff import FAMILIES, curve
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
-from faceveil.fitting.erasers.budget import sampled_eer
+from faceveil.fitting.erasers.budget import for_matching, sampled_eer
 from faceveil.fitting.erasers.cohort import MIN_REPEATED_PEOPLE, Cohort, gather
 from faceveil.parallel import Scheduler, map_tasks
 from faceveil.profile import Profile
@@ -48,8 +48,7 @@ def measure_leakage(
     jobs: dict[tuple[str, str], Callable[[], Any]] = {}
     no_curves = None
     try:
-        teachers, curve_judges = _curve_people(people, fitting, judges, headline, seed)
-        jobs |= {("curve", method): partial(curve, method, teachers, curve_judges, seed) for method in FAMILIES}
+        jobs |= _curve_jobs(people, fitting, headline, seed)
     except InputError as error:
         no_curves = f"The erasers could not be compared. {error}"
     for name in judges.labels:
@@ -63,6 +62,7 @@ def measure_leakage(
     raw = {name: done["raw", name][name] for name in judges.labels}
     left = {name: done["erased", name][name] for name in judges.labels} if erased else raw
     rows = {name: _row(judges, name, raw[name], left[name], erased=name in erased) for name in judges.labels}
+    pairs = _pairs(people, seed)
     columns = ("chance", "unprotected", "stolen_key")
     section = {
         "measured": True,
@@ -70,8 +70,8 @@ def measure_leakage(
         "mean": {column: float(np.mean([rows[name][column] for name in headline])) for column in columns},
         "mean_of": headline,
         "skipped": skipped,
-        "point": _point(prepared, judges, {name: left[name] for name in headline}),
-        "unprotected_point": _point(judges.vectors, judges, {name: raw[name] for name in headline}),
+        "point": _point(profile.prepare(pairs.vectors), pairs, {name: left[name] for name in headline}),
+        "unprotected_point": _point(pairs.vectors, pairs, {name: raw[name] for name in headline}),
         "curves": {method: points for (kind, method), points in done.items() if kind == "curve" and points},
         "no_curves": no_curves,
     }
@@ -86,16 +86,21 @@ def attribute_accuracy(
     return attack(judges.vectors, judges, list(judges.labels), attackers, seed) if judges.labels else {}
 
 
-def _curve_people(
-    people: Embeddings, fitting: Embeddings | None, judges: Cohort, names: list[str], seed: int
-) -> tuple[Cohort, Cohort]:
+def _curve_jobs(
+    people: Embeddings, fitting: Embeddings | None, names: list[str], seed: int
+) -> dict[tuple[str, str], Callable[[], Any]]:
     if fitting is None:
         fitting, people = people.split(seed=seed)
-        judges, _ = pick_judges(unit(people.vectors), people, names, seed)
-    if judges.repeated_people < MIN_REPEATED_PEOPLE or not set(names) <= set(judges.labels):
+    (judges, _), pairs = pick_judges(unit(people.vectors), people, names, seed, always=names), _pairs(people, seed)
+    if pairs.repeated_people < MIN_REPEATED_PEOPLE or len(judges.labels) < len(names):
         raise CalibrationError("Too few people have labels and two or more samples.")
-    teachers = gather(fitting, names, seed=seed)
-    return teachers.at_most(max(_MAX_FITTING_ROWS, 8 * people.dimension), rows_each=4, seed=seed), judges
+    rows = max(_MAX_FITTING_ROWS, 8 * people.dimension)
+    teachers = gather(fitting, names, seed=seed).at_most(rows, rows_each=4, seed=seed)
+    return {("curve", method): partial(curve, method, teachers, judges, pairs, seed) for method in FAMILIES}
+
+
+def _pairs(people: Embeddings, seed: int) -> Cohort:
+    return for_matching(Cohort(unit(people.vectors), people.person_codes(), {}), seed)
 
 
 def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *, erased: bool) -> dict[str, Any]:
@@ -114,7 +119,7 @@ def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *
     }
 
 
-def _point(vectors: Array, judges: Cohort, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
-    if not judges.repeated_people:
+def _point(vectors: Array, pairs: Cohort, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
+    if not pairs.repeated_people:
         return None
-    return {"eer": sampled_eer(vectors, judges.persons), "leakage": quick_leakage(results)}
+    return {"eer": sampled_eer(vectors, pairs.persons), "leakage": quick_leakage(results)}

@@ -11,7 +11,7 @@ def summarise(section: dict[str, Any]) -> str:
     if any(row["erased"] for row in rows.values()):
         sentences.append(
             "These are lower bounds: an attacker with more labelled people, or with a template that averages several "
-            "photos, does better. Anyone who has the key and knows whose face it is knows the rest anyway."
+            "photos, does better. So does one who matches the template against labelled photos of the person."
         )
     else:
         sentences.append("None of these is erased. `faceveil init --erase` removes part of them, at a cost in EER.")

@@ -39,8 +39,11 @@ FAMILIES: dict[str, Callable[[Cohort, int], Iterator[tuple[str, Eraser]]]] = {
 }
 
 
-def curve(method: str, fitting: Cohort, judges: Cohort, seed: int) -> list[dict[str, float | str]]:
-    """Points from the weakest setting to the strongest; none if these people cannot support the eraser."""
+def curve(method: str, fitting: Cohort, judges: Cohort, pairs: Cohort, seed: int) -> list[dict[str, float | str]]:
+    """Points from the weakest setting to the strongest; none if these people cannot support the eraser.
+
+    Leakage is measured on `judges`, and the EER on `pairs`.
+    """
     try:
         erasers = list(FAMILIES[method](fitting, seed))
     except CalibrationError:
@@ -49,5 +52,6 @@ def curve(method: str, fitting: Cohort, judges: Cohort, seed: int) -> list[dict[
     for setting, eraser in erasers:
         erased = unit(eraser.apply(judges.vectors))
         leakage = quick_leakage(attack(erased, judges, list(fitting.labels), QUICK_ATTACKERS, seed))
-        points.append({"setting": setting, "eer": erased_eer(erased, judges.persons), "leakage": leakage})
+        error = erased_eer(eraser.apply(pairs.vectors), pairs.persons)
+        points.append({"setting": setting, "eer": error, "leakage": leakage})
     return points

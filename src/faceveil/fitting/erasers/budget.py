@@ -16,6 +16,7 @@ EER_BUDGET = 0.01
 FOLDS = 4
 
 _MAX_HELD_OUT_ROWS = 5000
+_MAX_ROWS_EACH = 10
 _BLOCK_ROWS = 256
 
 
@@ -46,9 +47,14 @@ def erased_eer(erased: Array, persons: Array) -> float:
     return min(sampled_eer(rows, persons), sampled_eer(unit(rows - rows.mean(axis=0)), persons))
 
 
+def for_matching(cohort: Cohort, seed: int) -> Cohort:
+    """The sample on which an EER is measured."""
+    return cohort.at_most(_MAX_HELD_OUT_ROWS, rows_each=_MAX_ROWS_EACH, seed=seed)
+
+
 def eer_rise(held_out: Cohort, seed: int) -> Callable[[Eraser], float]:
     """A function that gives what an eraser adds to these people's EER."""
-    judges = held_out.at_most(_MAX_HELD_OUT_ROWS, rows_each=10, seed=seed)
+    judges = for_matching(held_out, seed)
     unprotected = sampled_eer(judges.vectors, judges.persons)
     return lambda eraser: erased_eer(eraser.apply(judges.vectors), judges.persons) - unprotected
 

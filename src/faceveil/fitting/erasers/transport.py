@@ -23,6 +23,7 @@ from faceveil.progress import progress
 STRENGTHS = range(0, 31, 2)
 
 _STRENGTH_WITHOUT_PAIRS = 8
+_MAX_SEARCH_ROWS = 8000
 _TEMPERATURE = 2.0  # soft probabilities vary less between one person's photos
 _SHIFT_PRIOR_PEOPLE = 20
 _STRETCH_PRIOR_PEOPLE_PER_COORDINATE = 4
@@ -35,9 +36,10 @@ def fit_transport(cohort: Cohort, eer_budget: float, seed: int) -> Transport:
     """The strongest setting within the budget, by cross-validation, fitted on everyone."""
     if cohort.repeated_people < MIN_REPEATED_PEOPLE:
         return transports(cohort)(_STRENGTH_WITHOUT_PAIRS)
-    folds = cohort.folds(FOLDS, seed)
+    sample = cohort.at_most(_MAX_SEARCH_ROWS, rows_each=10, seed=seed)
+    folds = sample.folds(FOLDS, seed)
     with progress("Fitting the eraser") as advance:
-        trials = [(transports(cohort.take(folds != k)), eer_rise(cohort.take(folds == k), seed)) for k in range(FOLDS)]
+        trials = [(transports(sample.take(folds != k)), eer_rise(sample.take(folds == k), seed)) for k in range(FOLDS)]
 
         def cost(strength: int) -> float:
             advance(1)
