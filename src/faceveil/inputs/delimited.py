@@ -13,7 +13,6 @@ from faceveil.inputs.chunks import Chunk, from_rows, in_text_groups
 from faceveil.inputs.labels import restore
 from faceveil.inputs.layout import Layout
 from faceveil.inputs.options import MAX_ROW_CHARACTERS, SAMPLE_ROWS, Options
-from faceveil.inputs.vectors import is_blank
 from faceveil.parallel import map_threads
 
 Record = tuple[int, str]  # a row's number, as a spreadsheet shows it, and its text
@@ -106,7 +105,7 @@ def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, reco
         chunk = from_rows(layout, rows)
     else:
         chunk = _parse_spread(layout, delimiter, records, parts)
-    texts = {i: [None if is_blank(cell) else restore(cell) for cell in cells] for i, cells in chunk.texts.items()}
+    texts = {i: [cell and restore(cell) for cell in cells] for i, cells in chunk.texts.items()}
     return Chunk(layout, chunk.rows, chunk.vectors, dict(texts))
 
 

@@ -1,6 +1,5 @@
 """Telling the kinds of text file apart, and vectors that stand in a file by themselves."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -21,6 +20,7 @@ from faceveil.inputs.records import read_json, read_json_lines
 from faceveil.inputs.vectors import OPENING, SHORTENED, WRAPPER, number, vector_size
 
 _HEAD_CHARACTERS = 1_000_000  # holds the longest single vector
+_BLOCK_CHARACTERS = 100_000  # larger blocks cost page faults
 _JSON = re.compile(r'\s*(\[\s*)*+\{\s*["}]|\s*(\[\s*)++"')
 _VALUE_AFTER_VALUE = re.compile(r"\} *+\n\s*+\{")
 _BRACKETED = re.compile(r"[\[{][^\[\]{}]*+[\]}]")
@@ -98,8 +98,13 @@ def _whole(head: str, file: TextIO, size: int) -> str:
 
 
 def _lines(head: str, file: TextIO) -> Iterator[str]:
-    start = io.StringIO(head + file.readline(MAX_ROW_CHARACTERS + 1))
-    for row, line in enumerate(chain(start, iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")), 1):
-        if len(line) > MAX_ROW_CHARACTERS:
-            raise Unreadable(f"the line is over {MAX_ROW_CHARACTERS:,} characters long. Give each face a line", row)
-        yield line
+    """Cut from large blocks: `readline` alone would make a system call for nearly every vector."""
+    row = 1
+    for start in chain([head], iter(lambda: file.read(_BLOCK_CHARACTERS), "")):
+        block, position = start + file.readline(MAX_ROW_CHARACTERS + 1), 0
+        while position < len(block):
+            end = block.find("\n", position) + 1 or len(block)
+            if end - position > MAX_ROW_CHARACTERS:
+                raise Unreadable(f"the line is over {MAX_ROW_CHARACTERS:,} characters long. Give each face a line", row)
+            yield block[position:end]
+            position, row = end, row + 1
