@@ -85,7 +85,7 @@ def test_strict_tolerance_grows_by_a_hundredth_every_hundred_tries(faces):
     used = random_parameters(np.arange(16, dtype=np.uint8).reshape(2, 8))
     new = strict_parameters(faces[0][0], *used, (0, 0), random_bytes=counted)
     assert new.coefficients.shape == (5,)
-    assert new.tolerance == pytest.approx((len(tries) - 1) // 100 * 0.01)
+    assert new.tolerance == pytest.approx((sum(tries) // 8 - 1) // 100 * 0.01)
     assert new.tolerance > 0
 
 

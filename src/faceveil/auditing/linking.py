@@ -16,6 +16,8 @@ from faceveil.metrics.linkability import Linkability, score_linkability
 from faceveil.schemes.polyprotect import polyprotect
 from faceveil.schemes.strict import strict_parameters
 
+EVEN_BINS = 50  # for the unlinkable range, whose ends lie where scores are sparse
+
 _FEWEST_REPEATED = 10
 _TEMPLATES = 3200
 _SHUFFLES = 10
@@ -52,9 +54,9 @@ def enrol_repeatedly(sample: Sample, copies: int, rng: np.random.Generator, temp
     return Enrolments(sample.vectors[rows], np.stack(sides, axis=2), same_sample)
 
 
-def matcher_linkability(templates: Array, pairs: Array) -> Linkability:
+def matcher_linkability(templates: Array, pairs: Array, bins: int | None = None) -> Linkability:
     scores = pair_products(directions(templates), pairs)
-    return score_linkability(mated=scores[0], non_mated=scores[1:])
+    return score_linkability(mated=scores[0], non_mated=scores[1:], bins=bins)
 
 
 def strict_templates(vectors: Array, score_range: tuple[float, float], overlap: int, rng: np.random.Generator) -> Array:
@@ -78,7 +80,7 @@ def linkability_figures(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders,
     figures = _figures(linker.scores(pipeline.protect_afresh(real.flat, rng), real.pairs), owners)
     figures["unprotected_dsys"] = matcher_linkability(real.flat, real.pairs).dsys
     if pipeline.polynomial and pipeline.kind == "published":
-        score_range = matcher_linkability(practice_templates, practice.pairs).unlinkable_range()
+        score_range = matcher_linkability(practice_templates, practice.pairs, EVEN_BINS).unlinkable_range()
         templates = strict_templates(real.vectors, score_range, pipeline.polynomial.overlap, rng)
         figures["strict"] = _figures(linker.scores(templates, real.pairs), owners)
     return figures | {"people": len(real.vectors), "mated_pairs": len(owners), "same_sample": real.same_sample}

@@ -8,6 +8,7 @@ from faceveil.auditing.words import decimal, percent
 _CAUTION = 1.7
 _FMR_TOLERANCE = 1.5
 _NOTABLE_GAP = 10  # a group with this many times the intended FMR is not well served by the average
+_EASY_GUESS = 0.25
 _NOTABLE_COST = 0.005
 
 
@@ -99,7 +100,7 @@ def _record_key(results: Section) -> tuple[str, str]:
 
 def _client(results: Section) -> tuple[str, str]:
     guess = results["inversion"]["no_template"]["passes_protected"]
-    return "limited", (
+    return "exposed" if guess > _EASY_GUESS else "limited", (
         "With the site key and a verify token, they can test whether an id is enrolled and make a limited number of "
         f"attempts. A face picked to resemble many passes as {percent(guess)} of people, and a stranger's as "
         f"{percent(worst_errors(results)['fmr'])}."

@@ -13,7 +13,7 @@ from faceveil.embeddings import Array
 from faceveil.errors import InputError
 
 _MAX_BINS = 200
-_NEAR_ZERO = 0.05
+_NEAR_EVEN = 1.1  # odds at which D(s) is about 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +47,11 @@ class Linkability:
         return float(np.clip(np.log2(np.maximum(self.mated, self.non_mated).sum()), 0, 1))
 
     def unlinkable_range(self) -> tuple[float, float]:
-        """The run of scores with D(s) near zero that holds the most non-mated pairs."""
-        quiet = self.local <= self.local.min() + _NEAR_ZERO
-        runs = np.cumsum(~quiet)
-        inside = np.flatnonzero(quiet & (runs == np.bincount(runs, self.non_mated * quiet + 1e-12 * quiet).argmax()))
-        return float(self.edges[inside[0]]), float(self.edges[inside[-1] + 1])
+        """The run of scores over which D(s) is near zero. A few noisy bins within it do not cut it short."""
+        surplus = np.append(0, np.cumsum(_NEAR_EVEN * self.non_mated - self.mated))
+        last = int(np.argmax(surplus - np.minimum.accumulate(surplus)))
+        first = last - int(np.argmin(surplus[last::-1]))
+        return float(self.edges[first]), float(self.edges[last])
 
 
 def score_linkability(

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from faceveil.embeddings import Array, as_matrix, check_vectors, unit
+from faceveil.embeddings import Array, as_matrix, check_vectors
 from faceveil.errors import InputError
 from faceveil.keys import SEED_BYTES
-from faceveil.schemes.polyprotect import polyprotect, random_parameters
+from faceveil.schemes.polyprotect import random_parameters, windows
 
 TRIES_PER_TOLERANCE = 100
 TOLERANCE_STEP = 0.01
@@ -50,33 +50,57 @@ def strict_parameters(
     low, high = score_range
     if not -1.001 <= low <= high <= 1.001:
         raise InputError(f"score_range must be two rising cosines, not {score_range}. Add 1 to the paper's scores.")
-    earlier = _earlier_templates(faces, used_coefficients, used_exponents, overlap, m)
+    used = _used_weights(used_coefficients, used_exponents, len(faces), m)
+
+    # A template is a weighted sum of m * m columns, one for each slot and power. Their products with each other
+    # give any score without making the template, so a try costs the same for any dimension.
+    terms = np.cumprod(np.repeat(windows(faces.astype(float), m, overlap)[..., None], m, axis=3), axis=3)
+    terms = terms.reshape(len(faces), -1, m * m)
+    products = terms.mT @ terms
+    towards = used @ products
+    towards /= np.sqrt(np.vecdot(towards, used))[..., None]
 
     coefficients, exponents = np.zeros((2, len(faces), m), dtype=np.int64)
     tolerances = np.zeros(len(faces))
     waiting, tries = np.arange(len(faces)), 0
     while len(waiting):
-        seeds = np.frombuffer(random_bytes(SEED_BYTES * len(waiting)), np.uint8).reshape(-1, SEED_BYTES)
-        coefficients[waiting], exponents[waiting] = random_parameters(seeds, m, limit)
+        # Most faces need only a few tries, so batches start small. None spans two tolerances.
+        batch = min(tries + 2, TRIES_PER_TOLERANCE - tries % TRIES_PER_TOLERANCE)
         tolerances[waiting] = tolerance = tries // TRIES_PER_TOLERANCE * TOLERANCE_STEP
-        templates = unit(polyprotect(faces[waiting], coefficients[waiting], exponents[waiting], overlap))
-        outside = np.zeros(len(waiting), dtype=bool)
-        for used in earlier:
-            scores = np.vecdot(templates, used[waiting])
-            outside |= (scores < low - tolerance) | (scores > high + tolerance)
-        waiting, tries = waiting[outside], tries + 1
+        seeds = np.frombuffer(random_bytes(SEED_BYTES * len(waiting) * batch), np.uint8).reshape(-1, SEED_BYTES)
+        factors, powers = (part.reshape(-1, batch, m) for part in random_parameters(seeds, m, limit))
+        weights = _weights(factors, powers)
+        scores = weights @ towards[waiting].mT / np.sqrt(np.vecdot(weights @ products[waiting], weights))[..., None]
+        inside = ~((scores < low - tolerance) | (scores > high + tolerance)).any(axis=2)
+        first = np.arange(len(waiting)), inside.argmax(axis=1)
+        coefficients[waiting], exponents[waiting] = factors[first], powers[first]
+        waiting, tries = waiting[~inside.any(axis=1)], tries + batch
     rows = 0 if np.ndim(vectors) == 1 else slice(None)
     return StrictParameters(coefficients[rows], exponents[rows], tolerances[rows])
 
 
-def _earlier_templates(
-    faces: Array, coefficients: ArrayLike, exponents: ArrayLike, overlap: int, m: int
-) -> list[Array]:
-    factors, powers = np.asarray(coefficients), np.asarray(exponents)
-    if factors.shape != powers.shape or (factors.size and (factors.ndim not in (2, 3) or factors.shape[-1] != m)):
+def _weights(coefficients: Array, exponents: Array) -> Array:
+    """(..., m) parameters as (..., m * m) weights on each slot's powers."""
+    m = exponents.shape[-1]
+    weights = np.zeros((*exponents.shape[:-1], m * m))
+    np.put_along_axis(weights, m * np.arange(m) + exponents - 1, coefficients, axis=-1)
+    return weights
+
+
+def _used_weights(coefficients: ArrayLike, exponents: ArrayLike, faces: int, m: int) -> Array:
+    factors, powers = np.asarray(coefficients, dtype=float), np.asarray(exponents, dtype=float)
+    if not factors.size and not powers.size:
+        return np.zeros((0, m * m))
+    if (
+        factors.shape != powers.shape
+        or factors.ndim < 2
+        or factors.shape[-1] != m
+        or factors.shape[:-2] not in [(), (faces,)]
+    ):
         raise InputError(
             f"Found used coefficients of shape {factors.shape} and exponents of shape {powers.shape}. "
-            f"Give both as (p, {m}), one row for each earlier template."
+            f"Give both as (p, {m}), a row for each earlier template, or as (n, p, {m}) for n vectors."
         )
-    count = factors.shape[-2] if factors.size else 0
-    return [unit(polyprotect(faces, factors[..., row, :], powers[..., row, :], overlap)) for row in range(count)]
+    if not np.isin(powers, np.arange(1, m + 1)).all() or not (np.isfinite(factors) & (factors != 0)).all():
+        raise InputError(f"Used exponents must be whole numbers from 1 to {m}, and coefficients finite and not zero.")
+    return _weights(factors, powers.astype(int))

@@ -53,7 +53,7 @@ def draw_linkability(axes: "Axes", curve: Section) -> None:
     axes.margins(y=0.35)
     local = axes.twinx()
     # A handful of scores gives no ratio worth drawing.
-    filled = np.add(curve["mated"], curve["non_mated"]) > 0.005
+    filled = np.add(curve["mated"], curve["non_mated"]) > 0.002
     line = local.stairs(np.where(filled, curve["local"], np.nan), edges, baseline=None, color="black", label="D(s)")
     local.set(ylabel="D(s)", ylim=(-0.02, 1.25), yticks=[0, 0.5, 1])
     local.grid(False)

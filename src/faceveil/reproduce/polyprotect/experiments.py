@@ -13,12 +13,18 @@ from faceveil.auditing.cohort import Cohort, Sample, split_cohort
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.inversion import TEMPLATE_COUNTS
 from faceveil.auditing.judge import Judge, strongest
-from faceveil.auditing.linking import enrol_repeatedly, linkability_curve, shuffled_linkability, strict_templates
+from faceveil.auditing.linking import (
+    EVEN_BINS,
+    enrol_repeatedly,
+    linkability_curve,
+    shuffled_linkability,
+    strict_templates,
+)
 from faceveil.auditing.paper_solver import solver_figures
 from faceveil.auditing.pipelines import Pipeline, published_polyprotect, unprotected
 from faceveil.auditing.tally import TRIALS
 from faceveil.embeddings import Embeddings
-from faceveil.metrics.linkability import score_linkability
+from faceveil.metrics.linkability import dsys, score_linkability
 
 _TARGETS = 380  # as many as the paper inverts
 _COPIES = 10
@@ -72,11 +78,11 @@ def _linkability(pipeline: Pipeline, cohort: Cohort, seed: int) -> Section:
             matcher.append(pair_products(directions(templates), enrolled.pairs))
             rebuilt.append(pair_products(directions(faces - cohort.prior.mean), enrolled.pairs))
         scores, by_faces = np.hstack(matcher), np.hstack(rebuilt)
-        measured = score_linkability(mated=scores[0], non_mated=scores[1:])
+        measured = score_linkability(mated=scores[0], non_mated=scores[1:], bins=EVEN_BINS)
         return {
-            "dsys": measured.dsys,
+            "dsys": dsys(mated=scores[0], non_mated=scores[1:]),
             "floor": float(np.mean([shuffled.dsys for shuffled in shuffled_linkability(scores)])),
-            "slot_guessing_dsys": score_linkability(mated=by_faces[0], non_mated=by_faces[1:]).dsys,
+            "slot_guessing_dsys": dsys(mated=by_faces[0], non_mated=by_faces[1:]),
             "range": measured.unlinkable_range(),
             "curve": linkability_curve(measured),
         }
