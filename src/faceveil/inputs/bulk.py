@@ -38,8 +38,9 @@ def _cells(content: Array, separator: str) -> Array:
     ends = np.flatnonzero(content == ord(separator))
     bounds = np.zeros(2 * len(ends), np.int32)
     bounds[1::2] = ends
-    ends += 1
-    bounds[2::2] = (ends + (content[ends] == _SPACE))[:-1]
+    np.add(bounds[1:-1:2], 1, out=bounds[2::2])
+    if _SPACE in content:
+        bounds[2::2] += content[bounds[2::2]] == _SPACE
     return bounds
 
 

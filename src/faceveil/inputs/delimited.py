@@ -96,7 +96,7 @@ def _row_pattern(layout: Layout, delimiter: str) -> re.Pattern[str] | None:
 
 def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, records: Sequence[Record]) -> Chunk:
     matches = [pattern.fullmatch(text.strip(" \n")) if pattern else None for _, text in records]
-    parts = [[_unquoted(cell) for cell in match.groups()] if match else None for match in matches]
+    parts = [_unquoted(match.groups()) if match else None for match in matches]
     if layout.packed:
         rows = [
             grid.checked(layout, row, cells or _cells(text, delimiter))
@@ -105,7 +105,9 @@ def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, reco
         chunk = from_rows(layout, rows)
     else:
         chunk = _parse_spread(layout, delimiter, records, parts)
-    texts = {i: [cell and restore(cell) for cell in cells] for i, cells in chunk.texts.items()}
+    texts = {
+        i: [restore(cell) if cell and cell[0] == "'" else cell for cell in cells] for i, cells in chunk.texts.items()
+    }
     return Chunk(layout, chunk.rows, chunk.vectors, dict(texts))
 
 
@@ -124,5 +126,5 @@ def _parse_spread(layout: Layout, delimiter: str, records: Sequence[Record], par
     return Chunk(layout, [row for row, _ in records], vectors, dict(texts))
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+def _unquoted(cells: Sequence[str]) -> list[str]:
+    return [cell[1:-1].replace('""', '"') if cell and cell[0] == '"' else cell for cell in cells]
