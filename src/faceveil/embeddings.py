@@ -80,7 +80,9 @@ def canonical_text(value: object) -> str:
     """Text in one Unicode form and without outer spaces; "" for a missing value."""
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return ""
-    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+    text = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value))
+    # Nobody could type an id that came from a web page with a no-break space in it.
+    return text.replace("\xa0", " ").strip()
 
 
 def subject_id(value: object) -> str:

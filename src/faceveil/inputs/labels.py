@@ -48,8 +48,7 @@ def subject_text(cell: object) -> str:
     if not (cell is None or isinstance(cell, str | bytes | float | UUID) or type(cell) is int):
         raise Unreadable(f"the subject id is a {type(cell).__name__} value; store ids as text")
     try:
-        # Nobody could type an id that came from a web page with a no-break space in it.
-        return subject_id(cell.replace("\xa0", " ") if isinstance(cell, str) else _text(cell))
+        return subject_id(_text(cell))
     except InputError as error:
         cause, _, advice = str(error).rstrip(".").partition(". ")
         raise Unreadable(f"{cause[0].lower()}{cause[1:]}; {advice.lower()}") from None
