@@ -5,8 +5,8 @@ import faceveil as fv
 
 @pytest.fixture(scope="session")
 def crowd():
-    """240 people with 3 short samples each, and one attribute."""
-    people = fv.synthetic_people(240, samples=3, dimension=48, seed=3)
+    """200 people with 3 short samples each, and one attribute."""
+    people = fv.synthetic_people(200, samples=3, dimension=48, seed=3)
     return fv.Embeddings(
         people.vectors, [f"secret-{name}" for name in people.subjects], {"sex": people.attributes["sex"]}
     )
@@ -19,4 +19,7 @@ def unlabelled(crowd):
 
 @pytest.fixture(scope="session")
 def report(crowd):
-    return fv.audit(fv.fit(crowd), crowd)
+    with pytest.MonkeyPatch.context() as patch:
+        # Starting worker processes would cost more than their work.
+        patch.setattr("faceveil.auditing.leakage.section.map_tasks", lambda function, tasks, _: map(function, tasks))
+        return fv.audit(fv.fit(crowd), crowd)

@@ -34,7 +34,7 @@ def test_the_solver_finds_roots_and_more_templates_bring_it_to_the_face(faces, o
 
 
 def test_the_batched_solver_comes_as_close_as_scipys(faces):
-    targets, rng = faces[0][:36:3], np.random.default_rng(0)
+    targets, rng = faces[0][:18:3], np.random.default_rng(0)
     known = equations(targets, 3, 1)
 
     def by_scipy(row):

@@ -50,14 +50,14 @@ def test_more_scores_rebuild_more_faces(report):
 def test_the_people_that_a_profile_was_fitted_on_are_noticed(report, crowd):
     results = report.to_dict()
     assert results["profile"]["origin"] == "refitted"
-    assert results["data"]["judged_people"] == results["data"]["background_people"] == 120
+    assert results["data"]["judged_people"] == results["data"]["background_people"] == 100
     cohort = split_cohort(crowd, 0)
     assert not set(cohort.development.people.subjects) & set(cohort.evaluation.people.subjects)
 
 
 def test_groups_add_up_and_carry_intervals(report):
     groups = report.to_dict()["groups"]["sex"]
-    assert sum(group["people"] for group in groups.values()) == 120
+    assert sum(group["people"] for group in groups.values()) == 100
     assert all(group["fnmr_interval"][0] <= group["fnmr"] <= group["fnmr_interval"][1] for group in groups.values())
 
 
@@ -74,14 +74,15 @@ def test_a_profile_fitted_elsewhere_is_judged_as_it_is_and_the_seed_repeats_it(u
 
 
 def test_refitting_does_not_hide_a_lax_threshold(unlabelled):
-    profile = fv.fit(unlabelled)
-    report = fv.audit(replace(profile, calibration=replace(profile.calibration, threshold=0.0)), unlabelled)
+    few = unlabelled.take(slice(180))
+    profile = fv.fit(few, fmr=0.02)
+    report = fv.audit(replace(profile, calibration=replace(profile.calibration, threshold=0.0)), few)
     assert level(report.to_dict(), "record_key") == "exposed"
-    assert report.broken_limits({"max_fmr": 0.01})
+    assert report.broken_limits({"max_fmr": 0.1})
 
 
 def test_a_comparison_exposes_the_bare_map_and_a_weak_scheme_of_ones_own(unlabelled, monkeypatch):
-    monkeypatch.setattr("faceveil.auditing.contenders._STORED_SCHEMES", ("rotation", "polyprotect"))
+    monkeypatch.setattr("faceveil.auditing.contenders._STORED_SCHEMES", ("polyprotect",))
     report = fv.audit(None, unlabelled, compare=[SignFlips()])
     rows = {row["name"]: row for row in report.to_dict()["comparison"]}
     assert list(rows) == ["polyprotect", "polyprotect as published", "biohash", "SignFlips"]

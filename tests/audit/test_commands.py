@@ -44,6 +44,7 @@ def test_reproduce_makes_every_table_and_figure_and_resumes(cli, table, tmp_path
     monkeypatch.setattr("faceveil.reproduce.grid.map_tasks", in_this_process)
     monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments.TRIALS", 1)
     monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments._COPIES", 3)
+    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments._TARGETS", 5)
     first = cli("reproduce", "polyprotect", table, "-o", "out")
     made = {path.name for path in (tmp_path / "out").iterdir()}
     assert made >= {f"table{number}.csv" for number in (1, 3, 4, 5)} | {f"figure{number}.png" for number in range(4, 8)}

@@ -22,8 +22,8 @@ def data_notes(people: Embeddings, results: Section) -> list[str]:
         notes.append("Too few people have two samples, so EER, TMR, FNMR and identification cannot be measured.")
     elif missing := [percent(float(fmr)) for fmr, found in accuracy["by_fmr"].items() if found["tmr"] is None]:
         notes.append(
-            f"TMR at FMR {' and '.join(missing)} cannot be measured: {accuracy['impostor_pairs']:,} impostor pairs "
-            f"hold fewer than {FEWEST_EVENTS} false matches at that rate."
+            f"TMR at FMR {missing[-1]} or lower cannot be measured: {accuracy['impostor_pairs']:,} impostor pairs "
+            f"hold fewer than {FEWEST_EVENTS} false matches at such a rate."
         )
     if results["linkability"]["same_sample"]:
         notes.append("Linkability is of one sample under two keys, which is easier to link than two samples.")

@@ -4,10 +4,11 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib import cycler, rc_context
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -16,7 +17,7 @@ from faceveil.auditing.leakage import draw_leakage
 from faceveil.auditing.report import plots, tables
 from faceveil.auditing.words import SCENARIOS, decimal, level, percent
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "faceveil",  # otherwise ids are random, and two runs differ
     "text.parse_math": False,
@@ -27,7 +28,7 @@ _STYLE = {
     "axes.axisbelow": True,
     "grid.color": "#e8eaee",
     "lines.markersize": 4,
-    "axes.prop_cycle": cycler(color=[plots.BLUE, plots.ORANGE, plots.GREEN, "#a23b8f", "#b59a00", "#3aa6d0", "black"]),
+    "axes.prop_cycle": f"cycler(color={plots.COLOURS})",
 }
 
 

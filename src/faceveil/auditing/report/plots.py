@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY, GREEN = "#0b62a4", "#d1600a", "#6b7280", "#0a7f5f"
+COLOURS = [BLUE, ORANGE, GREEN, "#a23b8f", "#b59a00", "#3aa6d0", "black"]
 
 
 def draw_det(axes: "Axes", curves: dict[str, Section]) -> None:
