@@ -11,11 +11,11 @@ from itertools import count
 
 import numpy as np
 import pytest
-from sqlalchemy import text
 
 import faceveil as fv
 from faceveil.vault import link, tokens
 from tests.server.tools import command, server_process
+from tests.vault.rig import run_sql
 
 ROUNDS = int(os.environ.get("FACEVEIL_KILL_ROUNDS", 3))
 WRITERS = 3
@@ -107,10 +107,13 @@ def test_every_acknowledged_write_survives_and_none_is_half_done(kind, new_locat
                 writer.result()
 
         cut_off = any(site.key_file.parent.glob("*.next"))
+        # PostgreSQL may still be at work on a killed process's commit, which holds this row.
+        run_sql(location, "UPDATE faceveil_vault SET revision = revision")
         with site.client() as client:
             witness.check(client, tally)
-            with client._vault.store.database.connect() as connection:
-                assert connection.scalar(text("SELECT count(*) FROM faceveil_events")) == witness.writes
+        logged = dict(run_sql(location, "SELECT outcome, count(*) FROM faceveil_events GROUP BY 1"))
+        tally["refused by a rotation"] = logged.pop("WrongKeyError", 0)
+        assert logged == {"ok": witness.writes}
         if rotating:
             done = fv.Key.load(site.key_file) != key
             tally[f"rotation killed {'before its commit' if not done else 'after it' if cut_off else 'too late'}"] += 1

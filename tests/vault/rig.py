@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import text
@@ -44,13 +45,17 @@ class Rig:
         self.key = new
 
     def sql(self, statement, **values):
-        """What someone with access to the database, and no key, can do."""
-        with closing(Database(self.location, create=False)) as database, database.engine.begin() as connection:
-            result = connection.execute(text(statement), values)
-            return result.all() if result.returns_rows else None
+        return run_sql(self.location, statement, values)
 
     def rows(self):
         return self.sql("SELECT * FROM faceveil_records ORDER BY id")
+
+
+def run_sql(location, statement, values=None):
+    """What someone with access to the database, and no key, can do."""
+    with closing(Database(location, create=False)) as database, database.engine.begin() as connection:
+        result = connection.execute(text(statement), values)
+        return result.all() if result.returns_rows else None
 
 
 @contextmanager
@@ -95,15 +100,15 @@ def new_location(request, tmp_path):
 def new_rig(new_location, profile):
     with ExitStack() as stack:
 
-        def make(kind="sqlite"):
-            rig = Rig(new_location(kind), profile)
+        def make(kind="sqlite", changes=None):
+            rig = Rig(new_location(kind), replace(profile, **changes or {}))
             stack.push(rig.stack)
             return rig
 
         yield make
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def faces(people, profile):
     """(people, 2, d): two samples of each of many people, which match each other and nobody else's here."""
     pairs = people.vectors.reshape(-1, 4, people.dimension)[:, :2]

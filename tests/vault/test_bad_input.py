@@ -8,9 +8,9 @@ import pytest
 import faceveil as fv
 
 
-@pytest.fixture(scope="module")
-def profile(profile):
-    return replace(profile, model="one model")
+@pytest.fixture
+def changes():
+    return {"model": "one model"}
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +19,11 @@ def enrolled(client, faces):
     client.enroll("bob", faces[1, 0])
 
 
-def test_another_key_or_profile_is_refused(rig, profile):
+def test_another_key_or_profile_is_refused(rig):
     with pytest.raises(fv.WrongKeyError):
         rig.client(key=fv.Key.generate())
     with pytest.raises(fv.ProfileMismatchError):
-        rig.client(profile=replace(profile, mean=np.full(profile.dimension, 0.01, np.float32)))
+        rig.client(profile=replace(rig.profile, mean=np.full(rig.profile.dimension, 0.01, np.float32)))
 
 
 def test_bad_vectors_and_ids_are_refused(rig, client, faces):

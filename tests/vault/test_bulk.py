@@ -17,6 +17,16 @@ def test_many_are_enrolled_past_bad_rows_and_people_already_there(client, faces)
     assert client.verify("p1", faces[30, 1])
 
 
+@pytest.mark.parametrize("changes", [{"dimension": 4096, "mean": None}], ids=["4096-d"])
+def test_a_batch_too_large_for_one_request_goes_through(client):
+    vectors, names = (
+        np.random.default_rng(0).normal(size=(200, 4096)),
+        [str(number).ljust(1024, '"') for number in range(200)],
+    )
+    assert client.enroll_many(fv.Embeddings(vectors, names)).enrolled == 200
+    assert client.verify(names[-1], vectors[-1])
+
+
 @pytest.fixture
 def table(tmp_path, faces):
     fv.write(fv.Embeddings(faces[:30, 0], [f"p{number}" for number in range(30)]), tmp_path / "people.npz")

@@ -21,6 +21,15 @@ def test_a_person_matches_and_a_stranger_does_not_with_the_unprotected_scores(cl
     assert client.verify("alice", faces[1, 0]) == fv.Decision(False, pytest.approx(enrolled @ stranger, abs=1e-5))
 
 
+@pytest.mark.parametrize("changes", [{"scheme": fv.PolyProtect(5, 2)}], ids=["polyprotect"])
+def test_a_scheme_that_changes_the_dimension_keeps_its_scores(client, faces):
+    held = fv.Key.generate()
+    client.enroll("alice", faces[0, 0], record_key=held)
+    enrolled, probe = client.profile.protect(faces[0], held)
+    assert len(probe) != faces.shape[-1]
+    assert client.verify("alice", faces[0, 1], record_key=held).score == pytest.approx(enrolled @ probe, abs=1e-5)
+
+
 def test_scale_and_number_type_change_no_decision(client, faces):
     client.enroll("alice", (23 * faces[0, 0]).tolist())
     for face, expected in ((faces[0, 1], True), (faces[1, 1], False)):

@@ -50,8 +50,8 @@ def enroll(call: Caller, body: messages.TemplateRequest) -> messages.Done:
 
 def enroll_many(call: Caller, body: messages.BatchRequest) -> messages.BatchReply:
     """Enrol the new subjects and store the checkpoint, in one transaction."""
-    checkpoint = body.checkpoint and Checkpoint(body.checkpoint.source, body.checkpoint.position)
-    return messages.BatchReply(already_enrolled=call.vault.enroll(_entries(call, body.people), checkpoint))
+    mark = None if body.checkpoint is None else Checkpoint(body.checkpoint.source, body.checkpoint.position)
+    return messages.BatchReply(already_enrolled=call.vault.enroll(_entries(call, body.people), mark))
 
 
 def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.CheckpointReply:

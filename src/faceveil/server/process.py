@@ -54,8 +54,10 @@ class Listener:
                     "Give PEM files, and a key without a passphrase."
                 ) from None
         try:
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            socket.create_server((self.host, self.port), family=family).close()
+            # It never listens, or whoever waits for the port would take it for the server.
+            with socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET) as trial:
+                trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                trial.bind((self.host, self.port))
         except OSError as error:
             raise InputError(
                 f"Cannot listen on {self.host}: {error.strerror}. Choose another --host or --port."

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 from faceveil.vault.schema import events, records
 from faceveil.vault.store import Store
 
-_APPEND = events.insert()
+_APPEND = events.insert().inline()
 _PRUNED_AT_ONCE = 20_000  # so that verifications never wait long for the write lock
 
 
