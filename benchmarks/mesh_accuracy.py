@@ -1,7 +1,7 @@
-"""The shipped 3D model's error rates on raw scans of unseen simulated people.
+"""A 3D model's error rates on raw scans of unseen simulated people.
 
-Run: python -m benchmarks.mesh_accuracy MORPHABLE_MODEL CHECKPOINTS, with the checkpoints folder of the run that
-trained the model. Its training set fits the LDA baseline and the diffusion.
+Run: python -m benchmarks.mesh_accuracy MORPHABLE_MODEL TRAINED, where TRAINED is the folder that
+`faceveil train --simulate` wrote with its defaults. The training set in it also fits the LDA baseline.
 """
 
 import sys
@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import faceveil as fv
-from faceveil.calibration import Calibration
 from faceveil.cli.output import percent, table
 from faceveil.embedders.mesh import load_model
 from faceveil.embeddings import unit
-from faceveil.fitting.diffusion import fit_diffusion
 from faceveil.fitting.mesh.faces import simulate_faces
 from faceveil.fitting.mesh.gcn import fit_lda
 from faceveil.fitting.mesh.morphable import load_morphable
@@ -31,18 +29,18 @@ SETS = {
 TEST_SEED = 1000
 
 
-def main(morphable_path: str, checkpoints: str) -> None:
-    morphable, model = load_morphable(morphable_path), load_model()
+def main(morphable_path: str, trained: str) -> None:
+    morphable, model = load_morphable(morphable_path), load_model(Path(trained, "model.safetensors"))
     count = model.network.coefficients
-    training, validation, _ = simulated_set(morphable, 5000, 4, Path(checkpoints)).split()
-    features = training.features(count)
-    lda = fit_lda(features, training.codes, validation.features(count), validation.codes)
-    scheme = fit_diffusion(model.network.apply(features), training.codes)
-    profile, keys = fv.Profile(model.dimension, Calibration(1.0), scheme=scheme), trial_keys(2, 0)
+    training, validation, _ = simulated_set(morphable, 5000, 4, Path(trained, "checkpoints")).split()
+    lda = fit_lda(training.features(count), training.codes, validation.features(count), validation.codes)
+    profile, keys = fv.Profile.load(Path(trained, "profile.safetensors")), trial_keys(2, 0)
 
     rows = []
     for name, conditions in SETS.items():
-        faces = simulate_faces(morphable, 100, 10, TEST_SEED, conditions=conditions, from_files=True)
+        faces = simulate_faces(
+            morphable, 100, 10, TEST_SEED, conditions=conditions, reference=model.reference, from_files=True
+        )
         features = faces.features(count)
         embeddings = model.network.apply(features)
         first, second = (unit(profile.transform(embeddings, key)) for key in keys)

@@ -11,6 +11,7 @@ from faceveil.embedders.mesh.surface import Mesh, lengths
 from faceveil.embeddings import Array
 
 _CROP_LOW, _CROP_HIGH = np.array([-95, -95, -115]), np.array([95, 110, 35])  # mm, in face coordinates
+_FAR_BEHIND = -145
 _MOST_STEPS = 12
 _SETTLED_MM = 0.15
 _FACE_RADIUS = 50.0  # turns an angle into the distance that the face moves
@@ -37,10 +38,10 @@ def align(mesh: Mesh, pose: Pose, reference: Reference) -> Fit:
     Against a rigid average face, the best pose would shift with every hole and expression. The modes absorb those.
     """
     placed = pose.apply(mesh.vertices)
-    corners = mesh.triangles.T
-    outside = np.packbits(np.hstack([placed < _CROP_LOW, placed > _CROP_HIGH]), axis=1)[:, 0]
-    behind = placed[:, 2] < _CROP_LOW[2] - 30
-    face = mesh.keep((np.bitwise_and.reduce(outside[corners]) == 0) & ~behind[corners].any(axis=0))
+    outside = np.hstack([placed < _CROP_LOW, placed > _CROP_HIGH, placed[:, 2:] < _FAR_BEHIND]).view(np.uint8)
+    # A bit for each wall. A triangle goes if all its corners are past one wall, or any corner is far behind.
+    first, second, third = (outside @ 2 ** np.arange(7, dtype=np.uint8)).take(mesh.triangles.T)
+    face = mesh.keep(((first & second & third) == 0) & ((first | second | third) < 2**6))
     weights = None
     for _ in range(_MOST_STEPS):
         depths = chart.render(Mesh(pose.apply(face.vertices), face.triangles))[reference.mask]

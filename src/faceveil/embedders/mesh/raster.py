@@ -6,11 +6,17 @@ from faceveil.embeddings import Array
 from faceveil.errors import CaptureError
 
 _MOST_PIXEL_TESTS = 8_000_000  # a face takes under 100,000
+_DENSE = 8  # triangles a pixel
 _EDGE_SLACK = 1e-4  # so that a pixel on a shared edge never falls between two triangles
 
 
 def rasterise(columns: Array, rows: Array, heights: Array, triangles: Array, shape: tuple[int, int]) -> Array:
     """The image of the greatest height over each pixel, -inf where there is none. Inputs are (n,) float32."""
+    if len(triangles) > _DENSE * shape[0] * shape[1]:
+        # Most triangles of a dense scan lie between two neighbouring columns or rows, and this finds them quickest.
+        for coordinates, size in ((columns, shape[1]), (rows, shape[0])):
+            first, second, third = np.floor(coordinates.clip(-1, size)).astype(np.int16).take(triangles.T)
+            triangles = triangles.compress((first != second) | (first != third), axis=0)
     corners = np.ascontiguousarray(triangles.T)
     x, y = columns.take(corners), rows.take(corners)
     left, width = _span(x, shape[1])

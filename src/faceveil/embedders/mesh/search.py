@@ -95,7 +95,8 @@ def _protrusions(points: Array, tree: KDTree) -> tuple[Array, Array]:
     normals = np.linalg.eigh(patches.transpose(0, 2, 1) @ patches)[1][:, :, 0]
     heights = np.abs(np.vecdot(offsets[raised], normals))
     order = np.argsort(-heights)
-    remaining, tips = raised[order[heights[order] > _LEAST_PROTRUSION]], []
+    remaining = raised[order[heights[order] > _LEAST_PROTRUSION]]
+    tips: list[int] = []
     while len(remaining) and len(tips) < _TIP_ROUNDS[-1].stop:
         tips.append(remaining[0])
         remaining = remaining[lengths(points[remaining] - points[remaining[0]]) > _TIP_GAP]

@@ -50,7 +50,7 @@ def descriptors(mesh: Mesh, topology: Topology | None = None) -> Array:
     double_areas = lengths(crossed.T)
 
     normals = np.stack([np.bincount(corners, np.tile(axis, 3), count) for axis in crossed], axis=1)
-    normals /= np.maximum(lengths(normals), _TINY)[:, None]
+    normals = normals / np.maximum(lengths(normals), _TINY)[:, None]
 
     units = crossed / np.maximum(double_areas, _TINY)
     chords = lengths((units.take(topology.hinges[0], axis=1) - units.take(topology.hinges[1], axis=1)).T)

@@ -12,6 +12,7 @@ from faceveil.errors import CaptureError
 _STRAY_SHARE = 0.01  # of the largest piece's area
 _MOST_STRAY_AREA = 0.2  # beyond this the small pieces are the surface itself, saved as loose triangles
 _FARTHEST = 1e15  # scanners mark missing points with NaN or a huge number
+_TRIANGLES_AT_ONCE = 8192  # few enough to stay in the cache
 _HASH_FACTORS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)
 
 
@@ -26,7 +27,8 @@ class Mesh:
         return np.cross(second - first, third - first) / 2
 
     def areas(self) -> Array:
-        return lengths(self.area_vectors())
+        blocks = np.split(self.triangles, range(_TRIANGLES_AT_ONCE, len(self.triangles), _TRIANGLES_AT_ONCE))
+        return np.concatenate([lengths(Mesh(self.vertices, block).area_vectors()) for block in blocks])
 
     def keep(self, wanted: Array) -> "Mesh":
         """The triangles picked by a mask, and only the vertices that they use."""
@@ -69,7 +71,8 @@ def grid_triangles(present: Array) -> Array:
 
 def clean(mesh: Mesh) -> Mesh:
     """Without seams, degenerate triangles, missing points and stray pieces."""
-    mesh = _weld(mesh.within((np.abs(mesh.vertices) < _FARTHEST).all(axis=1)))
+    usable = np.abs(mesh.vertices) < _FARTHEST
+    mesh = _weld(mesh if usable.all() else mesh.within(np.logical_and.reduce(usable, axis=1)))
     areas = mesh.areas()
     if not areas.any():
         raise CaptureError("it has no surface: every triangle is empty. Export the scan again.")
@@ -85,10 +88,15 @@ def clean(mesh: Mesh) -> Mesh:
 
 def _weld(mesh: Mesh) -> Mesh:
     bits = (mesh.vertices.astype(np.float64, copy=False) + 0.0).view(np.int64)  # adding zero turns -0.0 into 0.0
-    distinct, merged = np.unique(_row_hashes(bits), return_inverse=True)
-    vertices = np.empty((len(distinct), 3))
-    vertices[merged] = mesh.vertices
-    return Mesh(vertices, merged.astype(np.int32)[mesh.triangles])
+    hashes = _row_hashes(bits)
+    order = np.argsort(hashes)
+    starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
+    # Vertices keep the file's order: shuffled, every later step would miss the processor's cache.
+    firsts, kept = np.minimum.reduceat(order, starts), np.zeros(len(order), bool)
+    kept[firsts] = True
+    merged = np.empty(len(order), np.int32)
+    merged[order] = np.repeat((np.cumsum(kept, dtype=np.int32) - 1)[firsts], np.diff(starts, append=len(order)))
+    return Mesh(mesh.vertices.compress(kept, axis=0).astype(np.float64, copy=False), merged[mesh.triangles])
 
 
 def _row_hashes(rows: Array) -> Array:

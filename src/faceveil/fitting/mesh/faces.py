@@ -164,7 +164,8 @@ def _simulate(
 
 
 def _gather(batches: Iterable[list[Outcome]], reference: Reference, total: int, description: str) -> Faces:
-    depths, subjects, refused = np.empty((total, len(reference.mean)), np.float32), [], []
+    depths, refused = np.empty((total, len(reference.mean)), np.float32), []
+    subjects: list[str] = []
     with progress(description, total) as advance:
         for batch in batches:
             for person, outcome in batch:

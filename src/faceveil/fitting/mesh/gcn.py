@@ -144,7 +144,8 @@ def _standardiser(features: Array, weights: Weights) -> Network:
 
 
 def _scatter(rows: Array) -> Array:
-    return sum((block.T @ block).astype(float) for block in np.array_split(rows, len(rows) // 2000 + 1))
+    blocks = np.array_split(rows, len(rows) // 2000 + 1)
+    return sum((block.T @ block for block in blocks), np.zeros((rows.shape[1],) * 2))
 
 
 def _error(network: Network, features: Array, codes: Array) -> float:

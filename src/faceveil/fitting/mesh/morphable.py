@@ -101,5 +101,5 @@ def _from_reference() -> Morphable:
     """The reference's modes mix identity and expression: their part around the mouth serves as expressions."""
     reference = load_model(None).reference
     modes = reference.modes[:, :, None] * reference.rays
-    mouth = np.exp(-((lengths(reference.points - np.float32([0, -40, -20])) / 30) ** 2))[:, None]
+    mouth = np.exp(-((lengths(reference.points - np.array([0, -40, -20], np.float32)) / 30) ** 2))[:, None]
     return Morphable(reference.points, reference.triangles, modes * (1 - mouth / 2), modes[:16] * mouth)

@@ -72,7 +72,7 @@ def smooth_field(points: Array, width: float, size: float, rng: Generator) -> Ar
 
 def expressive(model: Morphable, face: Array, conditions: Conditions, rng: Generator) -> Mesh:
     """The person's true surface at one moment."""
-    count = min(rng.integers(conditions.expressions + 1), len(model.expressions))
+    count = min(int(rng.integers(conditions.expressions + 1)), len(model.expressions))
     chosen = rng.choice(len(model.expressions), count, replace=False)
     vertices = face + np.tensordot(rng.random(count, np.float32), model.expressions[chosen], 1)
     if conditions.change:
@@ -80,7 +80,9 @@ def expressive(model: Morphable, face: Array, conditions: Conditions, rng: Gener
     if rng.random() < 0.4 or not model.openings:
         return Mesh(vertices, model.triangles)
     # Most scanners put a surface over the eyes and the open mouth, which the model leaves empty.
-    centres = [vertices[loop[:, 0]].mean(axis=0) + np.float32([0, 0, rng.uniform(0, 5)]) for loop in model.openings]
+    centres = [
+        vertices[loop[:, 0]].mean(axis=0) + np.array([0, 0, rng.uniform(0, 5)], np.float32) for loop in model.openings
+    ]
     fans = [np.insert(loop, 2, len(vertices) + number, axis=1) for number, loop in enumerate(model.openings)]
     return Mesh(np.vstack([vertices, *centres]), np.vstack([model.triangles, *fans]))
 
@@ -95,7 +97,7 @@ def scan(model: Morphable, face: Array, conditions: Conditions, rng: Generator) 
         mesh = range_scan(mesh, rng.uniform(1.6, 2.4))
     elif conditions.kind == "decimated":
         mesh = decimate(mesh, rng.uniform(3, 6), rng)
-    noisy_axes = np.float32([0, 0, 1] if conditions.kind == "range" else [1, 1, 1])
+    noisy_axes = np.array([0, 0, 1] if conditions.kind == "range" else [1, 1, 1], np.float32)
     vertices = mesh.vertices + conditions.noise * noisy_axes * rng.standard_normal(mesh.vertices.shape, np.float32)
     truth = Pose(turn.T, -turn.T @ shift)
     present = truth.apply(vertices)[:, 1] < conditions.hairline

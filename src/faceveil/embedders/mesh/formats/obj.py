@@ -9,22 +9,21 @@ from faceveil.embedders.mesh.surface import Mesh
 from faceveil.embeddings import Array
 from faceveil.errors import CaptureError
 
-_VERTEX = re.compile(rb"\n[ \t]*v[ \t]+([^\n#]*)")
-_FACE = re.compile(rb"\n[ \t]*f[ \t]+([^\n#]*)")
-_TEXTURE_AND_NORMAL = re.compile(rb"/\S*")
+_LINE = rb"\n[ \t]*+%b[ \t][^\n]*+"
 _MOST_UNUSED = 0.01
 
 
 def read_obj(content: bytes) -> Mesh:
     text = b"\n" + polygons.unix_lines(content).replace(b"\\\n", b" ")
-    polygons.check_size(vertices=text.count(b"\nv "), triangles=text.count(b"\nf "))
-    vertices = polygons.coordinates(_VERTEX.findall(text))
-    polygons.check_size(vertices=len(vertices))
-    faces = _FACE.findall(text)
-    parts = [_TEXTURE_AND_NORMAL.sub(b"", b" 0 ".join([*chunk, b""])) for chunk in polygons.chunks(faces)]
-    indices = polygons.numbers(b"".join(parts), np.int64)
+    vertex_lines, face_lines = _lines(text, b"v"), _lines(text, b"f")
+    faces = face_lines.count(b"\n")
+    polygons.check_size(vertices=vertex_lines.count(b"\n"), triangles=faces)
+    vertices = polygons.coordinates(vertex_lines.split(b"\n")[1:], (1, 2, 3))
+    # No vertex has the number zero, so each "f" read as one ends the face before it.
+    blocks = polygons.blocks(face_lines.replace(b"f", b"0") + b" 0")
+    indices = np.concatenate([polygons.numbers(_without_textures(block), np.int64) for block in blocks])[1:]
     is_end = indices == 0
-    if is_end.sum() != len(faces):
+    if is_end.sum() != faces:
         raise ValueError("OBJ counts vertices from one")
     if (indices < 0).any():
         indices = np.where(indices < 0, indices + 1 + _vertices_before_faces(text)[np.cumsum(is_end) - is_end], indices)
@@ -34,9 +33,27 @@ def read_obj(content: bytes) -> Mesh:
     return mesh
 
 
+def _lines(text: bytes, keyword: bytes) -> bytes:
+    """The lines that start with `keyword`, without comments. Matching whole runs of them is much the quickest."""
+    line = _LINE % keyword
+    return re.sub(rb"#[^\n]*", b"", b"".join(re.findall(b"%b(?:%b)*+" % (line, line), text)))
+
+
+def _without_textures(faces: bytes) -> bytes:
+    """With each corner cut off at its first slash."""
+    if b"/" not in faces:
+        return faces
+    letters = np.frombuffer(b" " + faces, np.uint8)
+    breaks = np.flatnonzero((letters <= ord(" ")) | (letters == ord("/")))
+    after_slash = np.repeat(letters[breaks] == ord("/"), np.diff(breaks, append=len(letters)))
+    return letters[~after_slash].tobytes()
+
+
 def _vertices_before_faces(text: bytes) -> Array:
     """A negative index counts back from the last vertex above its line."""
-    vertices, faces = (np.fromiter((match.start() for match in line.finditer(text)), int) for line in (_VERTEX, _FACE))
+    vertices, faces = (
+        np.fromiter((match.start() for match in re.finditer(_LINE % word, text)), int) for word in (b"v", b"f")
+    )
     return np.searchsorted(vertices, faces)
 
 

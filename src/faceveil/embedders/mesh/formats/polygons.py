@@ -1,6 +1,7 @@
 """What the readers share: limits, numbers from text, and triangles from polygons."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,7 +19,7 @@ POINT_CLOUD = (
     "Export the scan as a mesh, or reconstruct its surface first."
 )
 
-_LINES_AT_ONCE = 100_000
+_LINES_AT_ONCE, _BLOCK_BYTES = 20_000, 2**19
 
 
 def check_size(*, vertices: int = 0, triangles: int = 0) -> None:
@@ -32,7 +33,8 @@ def check_size(*, vertices: int = 0, triangles: int = 0) -> None:
 
 def unix_lines(text: bytes) -> bytes:
     """With every line ending in a line feed."""
-    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if text.count(b"\n") > MAX_LINES:
         raise CaptureError(f"it has more than {MAX_LINES:,} lines. Decimate it, or save it as binary PLY.")
     return text
@@ -49,9 +51,11 @@ def coordinates(lines: Sequence[bytes], columns: Sequence[int] = (0, 1, 2)) -> A
     return np.loadtxt(lines, usecols=columns, ndmin=2, comments=None) if lines else np.empty((0, 3))
 
 
-def chunks(lines: Sequence[bytes]) -> list[Sequence[bytes]]:
-    """Parsing a few lines at a time keeps the temporary arrays small."""
-    return [lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE)]
+def blocks(text: bytes) -> Iterator[bytes]:
+    """Whole lines, a few at a time, which keeps a parser's temporary arrays small."""
+    stream = io.BytesIO(text)
+    while block := stream.read(_BLOCK_BYTES) + stream.readline():
+        yield block
 
 
 def fans(indices: Array, starts: Array, sizes: Array) -> Array:
@@ -73,7 +77,8 @@ def delimited_polygons(indices: Array, is_end: Array) -> Array:
 def counted_polygons(lines: Sequence[bytes], skip: int = 0) -> Array:
     """Triangles of lines that hold, after `skip` values, a count and that many indices, and maybe more values."""
     triangles, total = [np.empty((0, 3), np.int64)], 0
-    for chunk in chunks(lines):
+    for first in range(0, len(lines), _LINES_AT_ONCE):
+        chunk = lines[first : first + _LINES_AT_ONCE]
         values = numbers(b" inf ".join([*chunk, b""]))
         ends = np.flatnonzero(values == np.inf)
         starts = np.r_[0, ends[:-1] + 1] + skip + 1

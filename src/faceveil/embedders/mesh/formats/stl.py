@@ -1,6 +1,5 @@
 """STL, binary or text. Every triangle has its own three vertices until the mesh is welded."""
 
-import io
 import re
 
 import numpy as np
@@ -13,7 +12,6 @@ from faceveil.errors import CaptureError
 _HEADER_BYTES = 84
 _RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", "<u2")])
 _VERTEX = re.compile(rb"vertex([ \t]+[-+.\d][^\r\n]*)")
-_BLOCK_BYTES = 2**23
 
 
 def read_stl(content: bytes) -> Mesh:
@@ -34,7 +32,7 @@ def _read_binary(content: bytes) -> Array:
 def _read_text(content: bytes) -> Array:
     if b"endsolid" not in content[-1024:].lower():
         raise CaptureError(polygons.TRUNCATED)
-    stream, parts = io.BytesIO(content), []
-    while block := stream.read(_BLOCK_BYTES) + stream.readline():
-        parts.append(polygons.numbers(b"".join(_VERTEX.findall(block.lower())), np.float32))
+    parts = [
+        polygons.numbers(b"".join(_VERTEX.findall(block.lower())), np.float32) for block in polygons.blocks(content)
+    ]
     return np.concatenate(parts).reshape(-1, 3)
