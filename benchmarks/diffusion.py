@@ -18,6 +18,7 @@ PEER = "the authors' network size, in {}"
 _ROWS = {"small": 200, "usual": 20_000, "large": 200_000}
 _PEOPLE = {"small": 200, "usual": 1000, "large": 10_000}
 _PEER_ROWS = 96  # also the rows of one of our training batches
+_CELL_BATCHES = 4 * 3 * 8  # fits, epochs and batches in one quick cell of the reproduction, with its ablations
 
 
 def run(size: Size, folder: Path) -> Iterator[Result]:
@@ -39,6 +40,12 @@ def run(size: Size, folder: Path) -> Iterator[Result]:
             *FACEVEIL, "init", "people.npz", "--scheme", "diffusion", "--site", "site", folder=folder
         )
         yield Result("fit a diffusion profile", "CLI", described, ours, PEER.format("JAX"), theirs, note)
+    if size == "usual":
+        cell = "--people", 100, "--coefficients", 10, "--steps", STEPS
+        ours = measure_command(*FACEVEIL, "reproduce", "gft-gcn", *cell, folder=folder)
+        theirs = Cost(theirs.seconds * _CELL_BATCHES / batches, theirs.peak_mb)
+        note = f"peer: the diffusions' gradients alone ({_CELL_BATCHES} batches), scaled from one"
+        yield Result("reproduce gft-gcn", "CLI", "600 scans, K = 10, T = 50", ours, PEER.format("JAX"), theirs, note)
 
     vectors = np.resize(people.vectors, (_ROWS[size], dimension))
     for rows, keys in (1, 1), (len(vectors), 1), (len(vectors), len(vectors)):

@@ -70,7 +70,7 @@ def test_a_folder_of_scans_gives_every_table_and_figure_and_a_second_run_resumes
 
     monkeypatch.setattr(experiment, "LOSS_ABLATIONS", {})  # each would compile another training step
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as cluster:
-        words = "reproduce", "gft-gcn", scans, "--out", out, "--scheduler", cluster.scheduler_address
+        words = "reproduce", "gft-gcn", scans, "--output", out, "--scheduler", cluster.scheduler_address
         first = cli(*words, "--coefficients", 10, "--steps", 25)
         written = {path: path.stat().st_mtime_ns for path in (out / "finished").iterdir()}
         monkeypatch.setattr(run, "draw_figures", lambda *_: None)
@@ -101,6 +101,6 @@ def test_a_folder_of_scans_gives_every_table_and_figure_and_a_second_run_resumes
     [(["missing"], "not a folder"), (["scans", "--people", 20], "--people"), (["--coefficients", 9999], "9999")],
 )
 def test_unusable_arguments_are_named(cli, tmp_path, words, message):
-    result = cli("reproduce", "gft-gcn", *words, "--out", tmp_path)
+    result = cli("reproduce", "gft-gcn", *words, "--output", tmp_path)
     assert result.code == 2
     assert message in result.err

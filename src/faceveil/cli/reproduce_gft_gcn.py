@@ -16,7 +16,7 @@ def reproduce_gft_gcn(
     scans: Annotated[
         Path | None, typer.Argument(help="A folder of scans, as for faceveil train. Without it, people are simulated.")
     ] = None,
-    out: Annotated[Path, typer.Option(help="The folder for tables and figures.")] = Path("reproduction/gft-gcn"),
+    out: Annotated[Path, typer.Option("--output", "-o", help="The folder to fill.")] = Path("gft-gcn"),
     full: Annotated[bool, typer.Option("--full", help="More simulated scans, training, keys and attacks.")] = False,
     morphable: Annotated[
         Path | None, typer.Option(help="The face model to simulate from: ICT-FaceKit's folder, or an .npz.")

@@ -133,8 +133,8 @@ class _Frame:
     def starting_weights(self) -> Tree:
         """A phi that only turns, and so starts with every same-key score intact."""
         hidden, width = self.components.shape
-        shapes = {"encoder": (hidden, hidden), "decoder": (hidden, hidden), "key_encoder": (CODE_SIZE, hidden)}
-        shapes |= {"bias": (hidden,), "shift": (hidden,), "reach": (width // 2,)}
+        squares = {"encoder": (hidden, hidden), "decoder": (hidden, hidden), "key_encoder": (CODE_SIZE, hidden)}
+        shapes = squares | {"bias": (hidden,), "shift": (hidden,), "reach": (width // 2,)}
         return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
     def scheme(self, free: Tree) -> Diffusion:

@@ -137,7 +137,7 @@ class _Trial:
     def ablations(self, scheme: Diffusion) -> dict[str, Any]:
         only_turns = {"decoder": 0 * scheme.decoder, "shift": 0 * scheme.shift, "reach": 0 * scheme.reach + np.pi}
         variants = {name: self.fit(scheme.steps, weights) for name, weights in LOSS_ABLATIONS.items()}
-        variants["phi untrained"] = replace(scheme, **only_turns)  # type: ignore[arg-type]
+        variants["phi untrained"] = replace(scheme, **only_turns)
         return {name: self.protected(variant) for name, variant in variants.items()}
 
     def _under_own_keys(self, scheme: Diffusion) -> list[Array]:
