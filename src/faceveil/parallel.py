@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -74,6 +75,8 @@ def _local_workers() -> Iterator[tuple[Callable[..., Any], int]]:
     from loky import get_reusable_executor
     from loky.process_executor import TerminatedWorkerError
 
+    # loky replaces a worker that has grown, as any does by importing JAX. No task is lost, so nobody needs telling.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
     try:
         pool = get_reusable_executor(cores(), initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
         yield pool.submit, cores()
