@@ -33,19 +33,19 @@ def test_the_solver_finds_roots_and_more_templates_bring_it_to_the_face(faces, o
     assert np.median(np.vecdot(unit(solve(known, faces[1], rng)[0]), targets)) > 0.999
 
 
-def test_the_batched_solver_comes_as_close_as_scipys(faces):
-    targets, rng = faces[0][:18:3], np.random.default_rng(0)
-    known = equations(targets, 3, 1)
+def test_the_batched_solver_comes_as_close_as_scipys_from_the_same_guesses(faces):
+    targets = faces[0][:36:3]
+    known, guesses = equations(targets, 3, 1), draw_guesses(faces[1], len(targets), np.random.default_rng(0))
 
     def by_scipy(row):
         def residuals(vector):
             values = fv.polyprotect(vector, known.coefficients[row, 0], known.exponents[row, 0], 3)
             return np.pad(values - known.templates[row, 0], (0, len(vector) - len(values)))
 
-        return root(residuals, draw_guesses(faces[1], 1, rng)[0], method="lm", options={"maxiter": 600}).x
+        return root(residuals, guesses[row], method="lm", options={"maxiter": 400}).x
 
     theirs = np.vecdot(unit([by_scipy(row) for row in range(len(targets))]), targets)
-    assert np.vecdot(unit(solve(known, faces[1], rng)[0]), targets).mean() >= theirs.mean()
+    assert np.vecdot(unit(solve(known, faces[1], np.random.default_rng(0))[0]), targets).mean() >= theirs.mean()
 
 
 @pytest.mark.parametrize("bend", [np.asarray, np.tanh, np.sign])

@@ -1,5 +1,7 @@
 import json
+from functools import partial
 
+import numpy as np
 import pytest
 
 import faceveil as fv
@@ -33,33 +35,37 @@ def test_audit_refuses_mistakes_before_it_starts(cli, table, words, message):
     assert message in done.err
 
 
-def test_reproduce_makes_every_table_and_figure_and_resumes(cli, table, tmp_path, monkeypatch):
-    ran = []
+@pytest.fixture
+def ran(monkeypatch):
+    """The tasks that a grid has run. They run in this process, which saves starting workers."""
+    tasks_run = []
 
     def in_this_process(function, tasks, scheduler):
         for task in tasks:
-            ran.append(task)
+            tasks_run.append(task)
             yield function(task)
 
     monkeypatch.setattr("faceveil.reproduce.grid.map_tasks", in_this_process)
-    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments.TRIALS", 1)
-    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments._COPIES", 3)
-    monkeypatch.setattr("faceveil.reproduce.polyprotect.experiments._TARGETS", 5)
-    first = cli("reproduce", "polyprotect", table, "-o", "out")
+    return tasks_run
+
+
+def test_reproduce_makes_every_table_and_figure(cli, table, tmp_path, monkeypatch, ran):
+    for name, small in {"TRIALS": 1, "_COPIES": 3, "_TARGETS": 5}.items():
+        monkeypatch.setattr(f"faceveil.reproduce.polyprotect.experiments.{name}", small)
+    done = cli("reproduce", "polyprotect", table, "-o", "out")
     made = {path.name for path in (tmp_path / "out").iterdir()}
     assert made >= {f"table{number}.csv" for number in (1, 3, 4, 5)} | {f"figure{number}.png" for number in range(4, 8)}
-    assert "98.87%" in first.out
-
-    ran.clear()
-    next((tmp_path / "out" / "finished").iterdir()).unlink()
-    assert cli("reproduce", "polyprotect", table, "-o", "out").out == first.out
-    assert len(ran) == 1
+    assert "98.87%" in done.out
+    assert len(ran) == 18
 
 
-def test_a_grid_keeps_results_apart_by_their_inputs(tmp_path):
-    output = Output(tmp_path, "Title")
-    assert output.grid("First", abs, [-1, -2]) == [1, 2]
-    assert output.grid("Second", float, [-1]) == [-1]
+def test_a_grid_resumes_after_a_failure_and_never_reuses_results_of_other_data(tmp_path, ran):
+    output, data = Output(tmp_path, "Title"), np.array([10, 20])
+    with pytest.raises(IndexError):
+        output.grid("Picking", partial(np.take, data), [0, 5])
+    assert output.grid("Picking", partial(np.take, data), [0, 1]) == [10, 20]
+    assert ran == [0, 5, 1]
+    assert output.grid("Picking", partial(np.take, data + 1), [0, 1]) == [11, 21]
 
 
 def test_users_text_stays_text_in_tables(tmp_path):

@@ -54,8 +54,8 @@ def _clearly_above(value: float, interval: list[float], reference: float) -> boo
 def _database(results: Section) -> tuple[str, str]:
     inversion, linking = results["inversion"], results["linkability"]
     figures = (
-        f"Without a key, {percent(inversion['no_key']['success'])} of faces were rebuilt well enough to match; "
-        f"with no template at all, {percent(inversion['no_template']['success'])}. "
+        f"The best attack matched {percent(inversion['no_key']['success'])} of people, "
+        f"and a blind guess {percent(inversion['no_template']['success'])}. "
         f"Linkability is {decimal(linking['dsys'])} out of 1, where chance alone gives {decimal(linking['floor'])}."
     )
     if leaks := keyless_leaks(results):
@@ -102,7 +102,7 @@ def _client(results: Section) -> tuple[str, str]:
     guess = results["inversion"]["no_template"]["passes_protected"]
     return "exposed" if guess > _EASY_GUESS else "limited", (
         "With the site key and a verify token, they can test whether an id is enrolled and make a limited number of "
-        f"attempts. A face picked to resemble many passes as {percent(guess)} of people, and a stranger's as "
+        f"attempts. A face picked to resemble many passed as {percent(guess)} of those tried; a stranger's passes as "
         f"{percent(worst_errors(results)['fmr'])}."
     )
 
@@ -114,13 +114,14 @@ def _template_and_key(results: Section) -> tuple[str, str]:
         f"{percent(rebuilt['success'])} of faces were rebuilt well enough to pass an unprotected system, "
         f"and {percent(passes)} to pass this one."
     )
+    attributes = ""
     if leakage["measured"]:
         right, chance = (percent(leakage["mean"][name]) for name in ("stolen_key", "chance"))
-        text += f" Attributes were guessed right {right} of the time (chance: {chance})."
+        attributes = f" Attributes were guessed right {right} of the time (chance: {chance})."
     control = results["inversion"]["no_template"]["success_interval"][1]
     if _clearly_above(rebuilt["success"], rebuilt["success_interval"], control) or passes > 0.5:
-        return "exposed", f"{text} No built-in scheme prevents this, so keep keys apart from templates."
-    return "unknown", f"{text} These attacks failed, but one made for this scheme may not."
+        return "exposed", f"{text} No built-in scheme prevents this, so keep keys apart from templates.{attributes}"
+    return "unknown", f"{text} These attacks failed, but one made for this scheme may not.{attributes}"
 
 
 def _cost(results: Section) -> tuple[str, str]:
