@@ -6,6 +6,7 @@ from faceveil.auditing.words import decimal, percent
 
 # An audit makes dozens of comparisons, so a leak is declared at 3.3 standard errors, not at an interval's 1.96.
 _CAUTION = 1.7
+_CLASSIFIER_LUCK = 0.02  # what the best of several classifiers gains by being picked
 _FMR_TOLERANCE = 1.5
 _NOTABLE_GAP = 10  # a group with this many times the intended FMR is not well served by the average
 _EASY_GUESS = 0.25
@@ -37,7 +38,9 @@ def keyless_leaks(results: Section) -> list[str]:
         leaks.append("links between sites")
     attributes = results["attributes_without_key"].items()
     return leaks + [
-        name for name, row in attributes if _clearly_above(row["accuracy"], row["interval"], row["chance"] + 0.01)
+        name
+        for name, row in attributes
+        if _clearly_above(row["accuracy"], row["interval"], row["chance"] + _CLASSIFIER_LUCK)
     ]
 
 
