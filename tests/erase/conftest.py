@@ -7,6 +7,15 @@ import faceveil as fv
 from faceveil.embeddings import unit
 
 
+@pytest.fixture(scope="module")
+def in_this_process():
+    """Worker processes are tested elsewhere, and each would import scikit-learn again."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("faceveil.auditing.leakage.section", "faceveil.reproduce.grid"):
+            patch.setattr(f"{module}.map_tasks", lambda function, tasks, scheduler: map(function, tasks))
+        yield
+
+
 @pytest.fixture(scope="session")
 def crowd():
     """900 people, 2 samples each, 24-d."""

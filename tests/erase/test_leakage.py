@@ -11,6 +11,8 @@ from faceveil.auditing.leakage.classifiers import CLASSIFIERS
 from faceveil.erase import ERASERS
 from faceveil.fitting.erasers.cohort import gather
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def labelled(vectors, labels, samples=1):
     return fv.Embeddings(vectors, np.arange(len(vectors)) // samples, {"x": labels})

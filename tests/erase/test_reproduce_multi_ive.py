@@ -11,6 +11,8 @@ from faceveil.inputs import write
 from faceveil.reproduce import multi_ive
 from faceveil.reproduce.multi_ive.databases import setups
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 TINY = replace(
     multi_ive.QUICK, stops=2, forest=Forest(3, 1), test_people=200, hidden_sizes=(8,), tree_counts=(5,), epochs=10
 )

@@ -12,22 +12,22 @@ from faceveil.parallel import map_threads
 
 @dataclass(frozen=True)
 class Forest:
-    """A forest of `trees` full-depth trees, each on a bootstrap of `sample_share` times the rows.
+    """A forest of `trees` trees, each on a bootstrap of the rows and at most `depth` deep (None for no limit).
 
     At each iteration the `regrown` oldest trees are replaced. Removing a few components barely changes the importance
-    of the others, so the older trees still count.
+    of the others, so the older trees still count. Deep splits mostly fit noise, and take most of the time.
     """
 
     trees: int = 30
     regrown: int = 3
-    sample_share: float = 0.5
+    depth: int | None = 7
 
     def __post_init__(self) -> None:
-        if not 1 <= self.regrown <= self.trees or not 0 < self.sample_share <= 1:
-            raise InputError("A forest needs 1 <= regrown <= trees, and a sample_share above 0 and at most 1.")
+        if not 1 <= self.regrown <= self.trees or (self.depth is not None and self.depth < 1):
+            raise InputError("A forest needs 1 <= regrown <= trees, and a depth of at least 1 or None.")
 
 
-PUBLISHED_FOREST = Forest(trees=30, regrown=30, sample_share=1.0)
+PUBLISHED_FOREST = Forest(trees=30, regrown=30, depth=None)
 
 
 class Ranking:
@@ -48,8 +48,8 @@ class Ranking:
         table, rows = self._by_component[remaining].T, len(self._codes)
 
         def grow(seed: int) -> Array:
-            drawn = np.random.default_rng(seed).integers(rows, size=max(round(rows * self._forest.sample_share), 2))
-            tree = DecisionTreeClassifier(max_features="sqrt", random_state=seed)
+            drawn = np.random.default_rng(seed).integers(rows, size=rows)
+            tree = DecisionTreeClassifier(max_depth=self._forest.depth, max_features="sqrt", random_state=seed)
             tree.fit(table, self._codes, sample_weight=np.bincount(drawn, minlength=rows), check_input=False)
             importance = np.zeros(len(self._by_component))
             importance[remaining] = tree.feature_importances_
