@@ -1,6 +1,7 @@
 """A load generator light enough to share two cores with the server: ready-made requests over open connections."""
 
 import asyncio
+import gc
 import json
 import time
 from collections.abc import Iterator
@@ -30,7 +31,11 @@ def generate(port: int, visits: Iterator[Visit], count: int, connections: int, r
     """
     import uvloop
 
-    return uvloop.run(_generate(port, visits, count, connections, rate))
+    gc.disable()  # a pause here would count against the server
+    try:
+        return uvloop.run(_generate(port, visits, count, connections, rate))
+    finally:
+        gc.enable()
 
 
 async def _generate(port: int, visits: Iterator[Visit], count: int, connections: int, rate: float | None) -> Load:

@@ -1,5 +1,6 @@
 """Running the server: where it may listen, its workers, and a clean stop."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -101,7 +102,9 @@ def worker_app() -> Any:
     settings = json.loads(os.environ[_WORKER_SETTINGS])
     if (parent := multiprocessing.parent_process()) is not None:
         threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
-    return create_app(settings["vault"], StorageKey.load(settings["key_file"]), Limit(**settings["limit"]))
+    app = create_app(settings["vault"], StorageKey.load(settings["key_file"]), Limit(**settings["limit"]))
+    gc.freeze()  # or each full collection would walk all the imports, and hold every request for 30 ms
+    return app
 
 
 def _stop_after(parent: multiprocessing.process.BaseProcess) -> None:

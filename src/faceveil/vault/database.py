@@ -32,6 +32,9 @@ _SQLITE_SETTINGS = (
     "cache_size = -65536",
     "journal_size_limit = 67108864",
 )
+_SQLITE_DURABLE = ("synchronous = FULL",)
+# A checkpoint is then the only wait for the disk, and a quarter of the usual size halves that pause.
+_SQLITE_QUICK = ("synchronous = NORMAL", "wal_autocheckpoint = 250")
 
 
 class Database:
@@ -88,7 +91,7 @@ class Database:
         return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
 
     def _configure_sqlite(self, connection: Any, _record: Any) -> None:
-        for setting in (*_SQLITE_SETTINGS, f"synchronous = {'FULL' if self._durable else 'NORMAL'}"):
+        for setting in _SQLITE_SETTINGS + (_SQLITE_DURABLE if self._durable else _SQLITE_QUICK):
             connection.execute(f"PRAGMA {setting}")
 
     def _touch(self, file: Path, create: bool) -> None:
