@@ -103,7 +103,7 @@ def _accuracies(name: str, tables: list[Array], codes: Array, settings: Settings
     return accuracies
 
 
-def _classifier(name: str, settings: Settings) -> tuple[Any, dict[str, Any]]:
+def _classifier(name: str, settings: Settings) -> tuple[Any, object]:
     from sklearn.ensemble import ExtraTreesClassifier
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
