@@ -31,11 +31,10 @@ def run(size: Size, folder: Path) -> Iterator[Result]:
     inversion = _inversion(split_cohort(people, 0), templates)
     yield inversion
 
-    solves = PAPER_SOLVES // (100 if size == "small" else 1)
-    peer = Cost(inversion.theirs.seconds / templates * solves, inversion.theirs.peak_mb)
+    peer = Cost(inversion.theirs.seconds / templates * PAPER_SOLVES, inversion.theirs.peak_mb)
     common = {
         "input": f"{len(people):,} x {dimension}",
-        "peer": f"the paper's inversion test alone ({solves:,} solves with SciPy)",
+        "peer": f"the paper's inversion test alone ({PAPER_SOLVES:,} solves with SciPy)",
         "theirs": peer,
         "note": "baseline scaled from single templates",
     }

@@ -1,11 +1,13 @@
 """The audit from start to end."""
 
 import operator
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from faceveil import __version__
@@ -95,7 +97,9 @@ def _measure(pipeline: Pipeline, cohort: Cohort, judged: Sample, seed: int, shar
     jobs = [*measures.jobs(pipeline, cohort, judged, seed), *shared]
     # A researcher's object need not be safe to call from two threads. Otherwise the jobs fill the cores, not BLAS.
     alone, findings = pipeline.kind == "own", Findings()
-    with threadpool_limits(None if alone else 1):
+    with threadpool_limits(None if alone else 1), warnings.catch_warnings():
+        # The classifiers stop early on purpose. A filter that one thread sets, another may undo.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         finished = map(operator.call, jobs) if alone else map_threads(operator.call, jobs)
         for part in track(finished, f"Auditing {pipeline.name}", len(jobs)):
             findings.update(part)

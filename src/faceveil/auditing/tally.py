@@ -58,8 +58,8 @@ class Tally:
         self.genuine_pairs = int(sizes @ (sizes - 1)) // 2
         self._all_impostor_pairs = len(codes) * (len(codes) - 1) // 2 - self.genuine_pairs
         self._counts = np.zeros((min(len(sizes), BUNDLES), 3, _BINS), dtype=np.int64)  # impostor, genuine, self
-        self._impostor_stride = 1 + TRIALS * len(codes) * min(len(codes), _BLOCK_ROWS) // _KEPT_SCORES
-        self._genuine_share = _KEPT_SCORES / (2 * TRIALS * self.genuine_pairs + 1)
+        self._impostor_stride = 1 + TRIALS * len(codes) * min(len(codes), _BLOCK_ROWS) // (2 * _KEPT_SCORES)
+        self._genuine_share = _KEPT_SCORES / (TRIALS * self.genuine_pairs + 1)
         self._kept_genuine: list[Array] = []
         self._kept_impostor: list[Array] = []
         self._rng = np.random.default_rng(0)
@@ -76,6 +76,7 @@ class Tally:
 
         # People stand in random order, so every so many cells are a fair sample of the impostors.
         some = slice(self._rng.integers(self._impostor_stride), None, self._impostor_stride)
+        kinds[np.tri(len(rows), dtype=bool)] = 2  # each pair once
         genuine = scores[kinds == 1]
         self._kept_impostor.append(scores.ravel()[some][kinds.ravel()[some] == 0])
         self._kept_genuine.append(genuine[self._rng.random(len(genuine)) < self._genuine_share])

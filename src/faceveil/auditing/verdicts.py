@@ -6,7 +6,8 @@ from faceveil.auditing.words import decimal, percent
 
 # An audit makes dozens of comparisons, so a leak is declared at 3.3 standard errors, not at an interval's 1.96.
 _CAUTION = 1.7
-_CLASSIFIER_LUCK = 0.02  # what the best of several classifiers gains by being picked
+# The best of several classifiers gains by being picked, and varies with its training people, who are not resampled.
+_CLASSIFIER_LUCK, _CLASSIFIER_CAUTION = 0.02, 2.3
 _FMR_TOLERANCE = 1.5
 _NOTABLE_GAP = 10  # a group with this many times the intended FMR is not well served by the average
 _EASY_GUESS = 0.25
@@ -40,7 +41,7 @@ def keyless_leaks(results: Section) -> list[str]:
     return leaks + [
         name
         for name, row in attributes
-        if _clearly_above(row["accuracy"], row["interval"], row["chance"] + _CLASSIFIER_LUCK)
+        if _clearly_above(row["accuracy"], row["interval"], row["chance"] + _CLASSIFIER_LUCK, _CLASSIFIER_CAUTION)
     ]
 
 
@@ -50,8 +51,8 @@ def worst_errors(results: Section) -> Section:
     return max(measured, key=lambda errors: errors["fmr"])
 
 
-def _clearly_above(value: float, interval: list[float], reference: float) -> bool:
-    return value - _CAUTION * (value - interval[0]) > reference
+def _clearly_above(value: float, interval: list[float], reference: float, caution: float = _CAUTION) -> bool:
+    return value - caution * (value - interval[0]) > reference
 
 
 def _database(results: Section) -> tuple[str, str]:
@@ -98,7 +99,9 @@ def _record_key(results: Section) -> tuple[str, str]:
         return "exposed", f"{text} Calibrate the threshold again, on people like these."
     if worst and worst[0] > _NOTABLE_GAP * target:
         return "limited", text
-    return "holds" if errors["fmr"] <= _FMR_TOLERANCE * target else "unknown", text
+    if errors["fmr"] > _FMR_TOLERANCE * target:
+        return "unknown", f"{text} These people are too few to tell whether the threshold is too lax."
+    return "holds", text
 
 
 def _client(results: Section) -> tuple[str, str]:

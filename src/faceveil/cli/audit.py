@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from faceveil import auditing
 from faceveil.cli import options
-from faceveil.cli.options import SchedulerOption, SiteOption, Source
+from faceveil.cli.options import SiteOption, Source
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
 from faceveil.site import Site
@@ -37,7 +38,7 @@ def audit(
     max_dsys: Annotated[float | None, _limit("linkability is higher")] = None,
     max_leakage: Annotated[float | None, _limit("attributes are guessed better with a stolen key")] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same report.")] = 0,
-    scheduler: SchedulerOption = None,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler, for the attribute classifiers.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy, attack the templates, and write a report. Without a site, it fits a default profile.
@@ -45,7 +46,6 @@ def audit(
     Example: faceveil audit people.csv -o report.html --max-eer 3%
     """
     from faceveil.auditing.report.limits import checked_limits
-    from faceveil.auditing.run import audit as run_audit
 
     limits = checked_limits(
         {
@@ -63,7 +63,7 @@ def audit(
         )
     chosen = _profile(profile, site)
     people = source.read(data, chosen.model if chosen else None)
-    report = run_audit(chosen, people, compare=compare, seed=seed, scheduler=scheduler)
+    report = auditing.audit(chosen, people, compare=compare, seed=seed, scheduler=scheduler)
 
     broken = report.broken_limits(limits)
     # Printed first, so that a full disk does not cost the figures too.

@@ -1,0 +1,27 @@
+from functools import partial
+
+import numpy as np
+
+import faceveil as fv
+from faceveil.auditing.attacks.no_key import fit_rebuilders
+from faceveil.auditing.attacks.with_key import study_key
+from faceveil.auditing.cohort import split_cohort
+from faceveil.auditing.judge import Judge
+from faceveil.auditing.pipelines import published_polyprotect, stored
+from faceveil.calibration import Calibration
+
+
+def test_polyprotect_as_published_falls_without_its_key_and_as_stored_does_not(real_faces):
+    cohort, rng = split_cohort(real_faces("lfw_facenet512"), 0), np.random.default_rng(0)
+    judge = Judge.of(cohort, 400, rng)
+
+    def without_key(pipeline):
+        rebuilders = fit_rebuilders(partial(pipeline.protect_afresh, rng=rng), pipeline.prepare, cohort.prior)
+        templates = pipeline.protect_afresh(judge.targets, rng)
+        return max(judge.success(rebuild(templates))["success"] for rebuild in rebuilders.values())
+
+    key = study_key(published_polyprotect().under_new_key(rng), cohort.prior)
+    assert judge.success(key.learned(key.protect(judge.targets)))["success"] >= 0.95
+    assert without_key(published_polyprotect()) >= 0.9
+    in_a_vault = stored(fv.Profile(512, Calibration(0.6), scheme=fv.PolyProtect(overlap=2)))
+    assert without_key(in_a_vault) <= judge.mean_face()["success_interval"][1]
