@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
+from scipy.spatial.transform import Rotation
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, Size, measure, measure_command
@@ -21,10 +22,13 @@ from faceveil.fitting.mesh.simulator import person, range_scan
 _SCAN_VERTICES = {"small": 2_000, "usual": 10_000, "large": 100_000}
 _HUGE_VERTICES = {"small": 20_000, "usual": 1_000_000, "large": 4_000_000}  # the limit is five million
 _PUBLISHED = "trimesh, then the paper's GFT on the scan's own graph (K = 25, no alignment)"
-_PUBLISHED_SCRIPT = "import sys; from benchmarks.mesh import published; published(sys.argv[1])"
+_PUBLISHED_SCRIPT = (
+    "import sys, numpy as np, trimesh; from faceveil.embedders.mesh.spectral import Mesh, gft;"
+    "scan = trimesh.load_mesh(sys.argv[1]); gft(Mesh(np.array(scan.vertices), np.array(scan.faces)), 25)"
+)
 
 
-def published(path: Path | str) -> None:
+def published(path: Path) -> None:
     scan = trimesh.load_mesh(path)
     gft(Mesh(np.array(scan.vertices), np.array(scan.faces)), 25)
 
@@ -43,12 +47,11 @@ def run(size: Size, folder: Path) -> Iterator[Result]:
 
     bust = _save(_turned_bust(_face(_SCAN_VERTICES[size])), folder / "bust.obj")
     ours, theirs = measure(partial(template, bust), repeats=3), measure(partial(_align_with_trimesh, bust, size))
-    peer = "trimesh's ICP from its principal axes, which does not look for the face"
+    peer = "trimesh: load, and ICP of the average face from 24 starts (12 at the small size); no features"
     yield Result("Scan to template", "API", f"{label} on a bust, any pose", ours, peer, theirs)
 
     ours = measure_command(*FACEVEIL, "embed", frontal, "-o", folder / "scan.npz", folder=folder)
-    script = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); {_PUBLISHED_SCRIPT}"
-    theirs = measure_command(sys.executable, "-c", script, frontal, folder=folder)
+    theirs = measure_command(sys.executable, "-c", _PUBLISHED_SCRIPT, frontal, folder=folder)
     yield Result("Embed a scan", "CLI", f"{label}, frontal", ours, _PUBLISHED, theirs)
 
     huge = _face(_HUGE_VERTICES[size])
@@ -82,9 +85,9 @@ def _save(mesh: Mesh, path: Path) -> Path:
 
 
 def _align_with_trimesh(path: Path, size: Size) -> None:
-    reference = load_model().reference
-    average = trimesh.Trimesh(reference.points, reference.triangles)
-    trimesh.registration.mesh_other(average, trimesh.load_mesh(path).vertices, samples=100 if size == "small" else 500)
+    face, scan = load_model().reference.points[:: 100 if size == "small" else 10], trimesh.load_mesh(path).vertices
+    for turn in Rotation.create_group("T" if size == "small" else "O"):
+        trimesh.registration.icp(turn.apply(face) + scan.mean(axis=0), scan, reflection=False, scale=False)
 
 
 def _clean_with_trimesh(path: Path) -> None:

@@ -26,7 +26,7 @@ SETS = {
     "decimated": Conditions("decimated"),
     "range, 1 mm change": Conditions("range", change=1.0),
 }
-TEST_SEED = 1000
+TEST_SEED = 2000
 
 
 def main(morphable_path: str, trained: str) -> None:

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 import faceveil as fv
 from faceveil.embedders.mesh.formats.polygons import joined
 from faceveil.embedders.mesh.registration import register
-from faceveil.embedders.mesh.surface import Mesh, clean, lengths
+from faceveil.embedders.mesh.surface import Mesh, clean, grid_triangles, lengths
 from faceveil.fitting.mesh.simulator import decimate, range_scan, smooth_field
 
 SAME = 0.98
@@ -91,6 +91,13 @@ def test_a_box_is_not_a_face(embed, size):
     box = trimesh.creation.box(size)
     with pytest.raises(fv.CaptureError, match=r"no face|too small or too large"):
         embed(Mesh(box.vertices, box.faces))
+
+
+def test_a_dome_with_a_nose_is_not_a_face(embed):
+    y, x = np.mgrid[-90:90:3, -75:75:3].reshape(2, -1)
+    heights = 22 * np.exp(-(x**2) / 200 - y**2 / 500) - x**2 / 90 - y**2 / 300
+    with pytest.raises(fv.CaptureError, match="no face"):
+        embed(Mesh(np.column_stack([x, y, heights]), grid_triangles(np.ones((60, 50), bool))))
 
 
 def test_part_of_a_face_is_refused_with_the_reason(embed, face):

@@ -13,6 +13,7 @@ from faceveil.embeddings import Array
 SURELY_A_FACE, NOT_A_FACE = 0.8, 3.5
 
 _LEAST_EVIDENCE = 0.3  # with less of a face than this, nothing can be said about what is wrong with it
+_LEAST_RELIEF = 0.2  # a dome with a bump for a nose has under 0.17, and nearly every face over 0.4
 _LEAST_SKIN, _LEAST_NOSE, _LEAST_SIDE = 0.75, 0.5, 0.6  # shares of the nodes
 _LOPSIDED = 0.2
 _NOSE_RADIUS = 28.0
@@ -26,7 +27,7 @@ def doubt(fit: Fit, reference: Reference) -> float:
     So this multiplies three signs: relief around the nose and eyes that is unlike the average face's, finer relief
     that the modes cannot follow, and the oddness of the face that they make.
     """
-    if fit.skin.mean() < _LEAST_EVIDENCE:
+    if fit.skin.mean() < _LEAST_EVIDENCE or _relief_beside_the_nose(fit, reference) < _LEAST_RELIEF:
         return math.inf
 
     def unlikeness(other: Array, pixels: float, weights: Array) -> float:
@@ -59,6 +60,14 @@ def fault(fit: Fit, reference: Reference) -> str | None:
             "Check its units, or scan again."
         )
     return None
+
+
+def _relief_beside_the_nose(fit: Fit, reference: Reference) -> float:
+    """How much of the average face's eye sockets, brows and lips the scan has."""
+    x, y = np.abs(reference.points[:, 0]), reference.points[:, 1]
+    region = (x < 46) & (y > -46) & (y < 60) & ((x > 26) | (y < -25) | (y > 35))
+    own, usual = (_relief(face, fit.skin, 4.0, reference)[region] for face in (fit.depths, reference.mean))
+    return float(own @ usual) / max(float(usual @ usual), 1e-6)
 
 
 def _relief(depths: Array, seen: Array, pixels: float, reference: Reference) -> Array:

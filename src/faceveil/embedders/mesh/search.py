@@ -22,10 +22,10 @@ _ROLLS = 12
 _TIP_ROUNDS = (slice(0, 4), slice(4, 16), slice(16, 64), slice(64, 160))  # the nose is nearly always in the first
 _TOLERANCES = (10.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0)  # mm, one for each step of the alignment
 _MODES = 8
-_STIFFNESS = 0.15  # of the modes, against the squared tolerance
-_OFF_FACE_COST, _ODDNESS_COST = 0.5, 0.12
+_STIFFNESS = 0.07  # of the modes, against the squared tolerance
+_OFF_FACE_COST, _ODDNESS_COST = 0.8, 0.12
 _MISS = 4.0  # mm from the average face at which a point counts as wholly unexplained
-_WORST_COST = 0.9
+_WORST_COST = 1.1
 _POSES_PER_ROUND = 4
 
 
@@ -123,7 +123,7 @@ def _align(points: Array, turns: Array, shifts: Array, reference: Reference) -> 
         slopes, gaps = _linearise(points @ turns.transpose(0, 2, 1) + shifts[:, None], amounts, table)
         weighted = slopes / (1 + (gaps / tolerance) ** 2)[:, None] ** 2
         stiffness = _STIFFNESS * tolerance**2
-        damping = np.diag(np.float32([400] * 3 + [0.3] * 3 + [stiffness] * _MODES))
+        damping = np.diag(np.array([400] * 3 + [0.3] * 3 + [stiffness] * _MODES, np.float32))
         pull = -weighted @ gaps[..., None]
         pull[:, 6:, 0] -= stiffness * amounts
         steps = np.linalg.solve(weighted @ slopes.transpose(0, 2, 1) + damping, pull)[..., 0]

@@ -49,8 +49,8 @@ def descriptors(mesh: Mesh, topology: Topology | None = None) -> Array:
     crossed = np.cross(forward[:, 0], forward[:, 1], axis=0)
     double_areas = lengths(crossed.T)
 
-    normals = np.stack([np.bincount(corners, np.tile(axis, 3), count) for axis in crossed], axis=1)
-    normals = normals / np.maximum(lengths(normals), _TINY)[:, None]
+    sums = np.stack([np.bincount(corners, np.tile(axis, 3), count) for axis in crossed], axis=1)
+    normals = sums / np.maximum(lengths(sums), _TINY)[:, None]
 
     units = crossed / np.maximum(double_areas, _TINY)
     chords = lengths((units.take(topology.hinges[0], axis=1) - units.take(topology.hinges[1], axis=1)).T)
