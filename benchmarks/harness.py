@@ -1,6 +1,5 @@
 """What every benchmark module shares. A module defines `run(size, folder) -> Iterator[Result]`."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -59,11 +58,10 @@ def measure(work: Callable[[], object], *, repeats: int = 1, scale: float = 1.0)
 
 
 def measure_command(*words: object, folder: Path, repeats: int = 1, codes: tuple[int, ...] = (0,)) -> Cost:
-    """The cost of a command, start-up included. It runs in `folder`, which also takes any keys."""
-    environment = os.environ | {"FACEVEIL_CONFIG": str(folder / "config")}
+    """The cost of a command, start-up included. It runs in `folder`, and must exit with one of `codes`."""
 
     def work() -> None:
-        done = subprocess.run(list(map(str, words)), cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        done = subprocess.run(list(map(str, words)), cwd=folder, stdout=subprocess.DEVNULL)
         if done.returncode not in codes:
             done.check_returncode()
 

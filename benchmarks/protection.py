@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 from pyeer.eer_stats import calculate_roc, get_eer_values
+from threadpoolctl import threadpool_limits
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, measure, measure_command
@@ -47,7 +48,8 @@ def protecting(count):
     for scheme, (name, peer, rows) in peers.items():
         profile = fv.fit(fv.synthetic_people(200, 3, 512), scheme, center=True)
         ours = measure(lambda profile=profile: profile.protect(vectors, random_keys(count)), repeats=3)
-        theirs = measure(lambda peer=peer, rows=rows: [peer(v, random) for v in vectors[:rows]], scale=count / rows)
+        with threadpool_limits(1):  # the peers' small matrices only lose by threads
+            theirs = measure(lambda peer=peer, rows=rows: [peer(v, random) for v in vectors[:rows]], scale=count / rows)
         note = f"{1e6 * ours.seconds / count:.1f} µs each"
         yield Result(f"protect, {scheme}", "API", f"{count:,} x 512, a key each", ours, name, theirs, note)
 

@@ -8,6 +8,7 @@ import typer
 
 import faceveil as fv
 from faceveil.cli.profiles import describe
+from faceveil.embeddings import Array
 
 _PEOPLE = 600
 _SAMPLES = 4
@@ -39,10 +40,10 @@ def demo(
 
 
 def _walk_through(client: "fv.Client", everyone: "fv.Embeddings") -> None:
-    subject, (first, second, third, fourth) = everyone.subjects[0], everyone.vectors[:_SAMPLES]
+    subject, (first, second, third, fourth) = "synthetic-alice", everyone.vectors[:_SAMPLES]
     stranger = everyone.vectors[-1]
 
-    def show(who: str, vector: object) -> None:
+    def show(who: str, vector: Array) -> None:
         try:
             decision = client.verify(subject, vector)
             print(f"   {who}: {'match' if decision else 'no match'} (score {decision.score:.2f})")

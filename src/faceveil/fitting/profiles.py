@@ -139,11 +139,11 @@ def _count(people: Embeddings) -> int:
 
 
 def _scheme(scheme: str | Scheme) -> Scheme:
-    if isinstance(scheme, tuple(SCHEMES.values())):
-        return scheme
-    if not isinstance(scheme, str) or scheme not in SCHEMES:
+    if isinstance(scheme, str) and scheme in SCHEMES:
+        return SCHEMES[scheme]()
+    if isinstance(scheme, str) or type(scheme) not in SCHEMES.values():
         raise InputError(f"Unknown scheme {scheme!r}. Choose one of {', '.join(SCHEMES)}.")
-    return SCHEMES[scheme]()
+    return scheme
 
 
 def _eraser(

@@ -17,7 +17,7 @@ MAX_FMR = 0.1
 
 _FALSE_MATCHES_NEEDED = 16  # pairs of people expected above the threshold; fewer cannot pin a rate within 1.5x
 _TOLERANCE = 1.5
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS, _ERROR_GROUPS = 3.0, 32
 _RATES_A_DECADE = 20
 _MAX_ROWS = 60_000  # enough people to calibrate the search of a million
 _KEYS_SCREENED, _KEYS_MEASURED, _SCREENING_ROWS = 64, 3, 1_500
@@ -51,7 +51,10 @@ def measure(profile: Profile, people: Embeddings, fmr: float, *, threshold: floa
     people = _spread(people, _MAX_ROWS if isinstance(profile.scheme, Rotation) else _MAX_ROWS // 2, seed)
     codes = people.person_codes()
     keys = _unlucky_keys(profile, people, fmr, seed)
-    scores = [pair_scores(_mapped(profile, people, key), codes, max_rows=len(people), seed=seed) for key in keys]
+    scores = [
+        pair_scores(_mapped(profile, people, key), codes, max_rows=len(people), min_groups=_ERROR_GROUPS, seed=seed)
+        for key in keys
+    ]
 
     count = scores[0].people
     rates = np.logspace(-1, -12, 11 * _RATES_A_DECADE + 1)

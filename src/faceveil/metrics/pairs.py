@@ -13,7 +13,7 @@ from faceveil.progress import track
 MAX_ROWS = 12_000
 
 _BINS = 16_384
-_GROUPS = 32
+_TILE_ROWS = 512
 _MAX_SAMPLES_A_PERSON = 200
 _RANGE_SAMPLE_ROWS = 256
 
@@ -63,12 +63,18 @@ class PairScores:
         return float(np.interp(threshold, self.edges, self.fmr_curve()))
 
 
-def pair_scores(vectors: Array, codes: Array, *, max_rows: int = MAX_ROWS, seed: int = 0) -> PairScores:
-    """Scores between (n, d) unit rows, where equal `codes` mean one person. Past `max_rows`, a sample of people."""
+def pair_scores(
+    vectors: Array, codes: Array, *, max_rows: int = MAX_ROWS, min_groups: int = 1, seed: int = 0
+) -> PairScores:
+    """Scores between (n, d) unit rows, where equal `codes` mean one person. Past `max_rows`, a sample of people.
+
+    A standard error needs a few dozen groups.
+    """
     rows, people = sample_people(codes, max_rows, seed)
     vectors = vectors[rows]
     starts = np.flatnonzero(np.diff(people, prepend=-1))
-    bounds = [int(group[0]) for group in np.array_split(starts, min(_GROUPS, len(starts)))] + [len(rows)]
+    group_count = min(max(min_groups, -(-len(rows) // _TILE_ROWS)), len(starts))
+    bounds = [int(group[0]) for group in np.array_split(starts, group_count)] + [len(rows)]
     groups = [slice(*pair) for pair in pairwise(bounds)]
 
     # Off-centre embeddings score in a narrow band, which the bins must resolve.

@@ -30,7 +30,7 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
 
     index = gallery.index if isinstance(profile.scheme, Rotation) else Index(gallery.protector, gallery.store, estimate)
     pairs = _shortlist(index.current(), 2 * top + _SPARE_PAIRS)
-    found = {}
+    found: dict[int, tuple[str, Array]] = {}
     for page in records_by_id(gallery.store, np.unique(pairs).tolist()):
         if (records := unlocked(gallery.protector, page)) is not None:
             vectors = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))[0]
