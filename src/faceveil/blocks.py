@@ -1,4 +1,4 @@
-"""Row-wise array work in blocks that stay in the processor's cache, on every core."""
+"""Row-wise array work in blocks, on every core."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import numpy as np
 from faceveil.embeddings import Array
 from faceveil.parallel import map_threads
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**19  # with smaller ones, threads spend their time waiting for the GIL
 
 
 def map_blocks(function: Callable[..., Array], rows: Array, *others: Array, threads: bool = True) -> Array:

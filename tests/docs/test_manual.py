@@ -24,7 +24,12 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 def script_of(page):
     """One shell script, so that variables and servers last from block to block."""
-    blocks = BLOCK.findall(page.read_text())
+    blocks = []
+    for kind, code in BLOCK.findall(page.read_text()):
+        if kind == "python" and "fv." in code and "import faceveil as fv" not in code:
+            blocks[-1][1] += code  # it carries on from the block before
+        else:
+            blocks.append([kind, code])
     return "".join(code if kind == "sh" else f"python - <<'END'\n{code}END\n" for kind, code in blocks)
 
 

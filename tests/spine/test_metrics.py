@@ -45,3 +45,11 @@ def test_binned_pairs_agree_with_exact_scores(people, offset):
     assert (binned.genuine.sum(), binned.impostor.sum()) == (same.sum(), 2 * (~same).sum())
     assert binned.eer() == pytest.approx(fv.metrics.eer(**exact), abs=1e-3)
     assert binned.tmr_at_fmr(1e-3) == pytest.approx(fv.metrics.tmr_at_fmr(**exact, fmr=1e-3), abs=5e-3)
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_eer_is_exact_whatever_its_sample_suggests(misleading):
+    genuine, impostor = np.random.default_rng(0).normal([[2], [0]], 1, (2, 20_000))
+    impostor[::2] -= 3 * misleading
+    expected = fv.metrics.roc(genuine=genuine, impostor=impostor).eer()
+    assert fv.metrics.eer(genuine=genuine, impostor=impostor) == pytest.approx(expected, abs=1e-12)

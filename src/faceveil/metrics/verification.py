@@ -1,6 +1,5 @@
 """Error rates of one-to-one comparison. A score equal to the threshold is a match."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
+
+_SAMPLE = 16_384
+_SAMPLE_ERROR = 0.015
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +33,19 @@ class Roc:
 
 def roc(*, genuine: ArrayLike, impostor: ArrayLike) -> Roc:
     """A point for every distinct score."""
-    mated, others = np.sort(as_scores(genuine, "genuine")), np.sort(as_scores(impostor, "impostor"))
-    return _roc_at(np.append(np.unique(np.concatenate([mated, others])), np.inf), mated, others)
+    return _roc_between(as_scores(genuine, "genuine"), as_scores(impostor, "impostor"), -np.inf, np.inf)
 
 
 def eer(*, genuine: ArrayLike, impostor: ArrayLike) -> float:
     """The equal error rate. All scores tied gives 0.5."""
-    mated, others = np.sort(as_scores(genuine, "genuine")), np.sort(as_scores(impostor, "impostor"))
-
-    def crossed(threshold: np.floating) -> bool:
-        rejected, accepted = mated.searchsorted(threshold), len(others) - others.searchsorted(threshold)
-        return int(rejected) * len(others) >= int(accepted) * len(mated)
-
-    # Only the scores next to the crossing matter, so the rest of the curve is never built.
-    near = [np.array([np.inf], mated.dtype)]
-    mated, others = (scores.astype(np.result_type(mated, others), copy=False) for scores in (mated, others))
-    for scores in (mated, others):
-        crossing = bisect_left(scores, True, key=crossed)
-        near.append(scores[max(crossing - 1, 0) : crossing + 1])
-    return _roc_at(np.unique(np.concatenate(near)), mated, others).eer()
+    mated, others = as_scores(genuine, "genuine"), as_scores(impostor, "impostor")
+    # Only scores near the crossing need sorting. A sample says where that is, and the exact counts confirm it.
+    rough = _roc_between(*(scores[:: 1 + len(scores) // _SAMPLE] for scores in (mated, others)), -np.inf, np.inf)
+    ends = (rough.fnmr - rough.fmr).searchsorted([-_SAMPLE_ERROR, _SAMPLE_ERROR])
+    near = _roc_between(mated, others, rough.thresholds[ends[0] - 1], rough.thresholds[ends[1]])
+    if near.fnmr[0] < near.fmr[0] and near.fnmr[-1] >= near.fmr[-1]:
+        return near.eer()
+    return roc(genuine=mated, impostor=others).eer()
 
 
 def threshold_at_fmr(*, impostor: ArrayLike, fmr: float) -> float:
@@ -85,6 +81,15 @@ def as_scores(scores: ArrayLike, name: str) -> Array:
     return values
 
 
-def _roc_at(thresholds: Array, mated: Array, others: Array) -> Roc:
-    accepted = len(others) - others.searchsorted(thresholds)
-    return Roc(thresholds, accepted / len(others), mated.searchsorted(thresholds) / len(mated))
+def _roc_between(mated: Array, others: Array, low: float, high: float) -> Roc:
+    """The points from the threshold `low` up to `high`, which is the last."""
+    inside, skipped = [], []
+    for scores in (mated, others):
+        reaching = scores[scores >= np.float64(low)]
+        inside.append(np.sort(reaching[reaching < np.float64(high)]))
+        skipped.append(len(scores) - len(reaching))
+    # A stable sort only has to merge the two runs.
+    merged = np.sort(np.concatenate([*inside, [high]]), kind="stable")
+    thresholds = merged[np.append(True, merged[1:] != merged[:-1])]
+    rejected = [below + scores.searchsorted(thresholds) for below, scores in zip(skipped, inside, strict=True)]
+    return Roc(thresholds, (len(others) - rejected[1]) / len(others), rejected[0] / len(mated))

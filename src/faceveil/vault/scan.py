@@ -12,7 +12,7 @@ from faceveil.vault.store import Store
 
 Page = tuple[list[int], list[Record]]  # row ids, and their records
 
-_PAGE_ROWS = 512
+_PAGE_ROWS = 1024
 _CHANGED = (
     select(records)
     .where(records.c.revision > bindparam("after"), records.c.revision <= bindparam("until"))
