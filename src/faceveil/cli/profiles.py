@@ -100,7 +100,7 @@ def calibrate(
         if fmr is None and threshold is None:
             if data is None:
                 raise InputError("Say what to change: give --fmr, --threshold with --metric, or a table of people.")
-            fmr = client.profile.fmr or None
+            fmr = client.profile.fmr
         people = None if data is None else source.read(data, client.profile.model)
         client.profile = profiles.calibrate(
             client.profile, people, fmr=fmr, threshold=threshold, metric=metric, seed=seed
@@ -116,7 +116,7 @@ def describe(profile: Profile) -> str:
     stages += ["remove the mean"] * (profile.mean is not None) + [profile.scheme.name]
     lines = [f"Profile: {profile.dimension} dimensions; {', then '.join(stages)}.", f"Threshold: {found.threshold:.4f}"]
     if found.fmr is None:
-        lines[-1] += ", as given. Its false match rate is unknown until you calibrate on labelled people."
+        lines[-1] += ", as given. Its false match rate is unknown until you calibrate on enough labelled people."
     else:
         basis = f"calibrated on {found.people:,} people" if found.people else "as measured for this model elsewhere"
         lines[-1] += f", for a false match rate of {percent(found.fmr)}, {basis}."

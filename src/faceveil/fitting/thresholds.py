@@ -63,8 +63,10 @@ def measure(profile: Profile, people: Embeddings, fmr: float, *, threshold: floa
     thresholds = np.max([_safe_thresholds(key_scores, rates) for key_scores in scores], axis=0)
     table = Calibration(0.0, people=count, rates=rates[thresholds < 1], thresholds=thresholds[thresholds < 1])
 
+    rate: float | None = fmr
     if threshold is not None:
-        fmr = max(key_scores.fmr_at(threshold) for key_scores in scores)
+        measured = max(key_scores.fmr_at(threshold) for key_scores in scores)
+        rate = measured if measured >= lowest_fmr(count) / 4 else None  # a false match or two is no rate
     elif (threshold := table.threshold_for(fmr)) is None:
         check_enough_people(count, fmr)
         raise CalibrationError(
@@ -73,7 +75,7 @@ def measure(profile: Profile, people: Embeddings, fmr: float, *, threshold: floa
         )
     tmr = scores[0].tmr_at(threshold) if scores[0].genuine.any() else None
     group, group_fmr = _worst_group(_mapped(profile, people, keys[0]), people, threshold)
-    return replace(table, threshold=threshold, fmr=fmr, tmr=tmr, worst_group=group, worst_group_fmr=group_fmr)
+    return replace(table, threshold=threshold, fmr=rate, tmr=tmr, worst_group=group, worst_group_fmr=group_fmr)
 
 
 def looked_up(calibration: Calibration, fmr: float) -> Calibration:
