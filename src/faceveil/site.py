@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from faceveil.errors import FormatError, InputError, TamperedError, WrongKeyError
 from faceveil.files import PathLike, config_folder, read_bytes, write_bytes
+from faceveil.key_ring import KeyRing
 from faceveil.keys import Key
 from faceveil.site_key import storage_key
 from faceveil.vault.storage_key import StorageKey
@@ -121,23 +122,22 @@ class Site:
     def client(self) -> "Client":
         from faceveil.client import Client
 
-        profile, current = self.profile(), Key.load(self.key_file)
-        # After a rotation that was cut off, the vault may already be under the key that waits beside the old one.
-        for key in chain([current], map(Key.load, self._keys_beside("next"))):
+        profile, current = self.profile(), self._ring.current()
+        for key in chain([current], self._ring.waiting()):
             try:
                 client = Client(profile, key, self.vault, token=self._token, create=False)
             except WrongKeyError as error:
                 refusal = error
                 continue
             if key != current:
-                self._replace_key(current, key)
+                self._ring.install(key, old=current)
             return client
         raise refusal
 
     def storage_key(self) -> StorageKey:
         """Where its file is lost, the site key makes it again."""
         if not self._storage_key and not self.storage_key_file.exists() and self.has_site_key:
-            storage_key(Key.load(self.key_file)).save(self.storage_key_file)
+            self._ring.write_storage_key(self._ring.current())
         return StorageKey.load(self.storage_key_file)
 
     def check_database(self) -> None:
@@ -155,7 +155,7 @@ class Site:
             if self._storage_key or not self.has_site_key:
                 raise
         self.client().close()  # finishes a rotation that was cut off, and proves the site key
-        storage_key(Key.load(self.key_file)).save(self.storage_key_file, overwrite=True)
+        self._ring.write_storage_key(self._ring.current())
         return Store(self.vault, self.storage_key())
 
     def keyless_vault(self) -> "Vault":
@@ -169,35 +169,23 @@ class Site:
         return SqlVault(self.store())
 
     def retired_keys(self) -> list[Path]:
-        return self._keys_beside("retired")
+        return self._ring.retired_files()
 
     def rotate_key(self) -> Path:
         """Move the vault to a new site key. Returns the file that keeps the old key, which backups still need."""
         with self.client() as client:
-            old, new = Key.load(self.key_file), Key.generate()
-            waiting = self._beside_key(new, "next")
-            new.save(waiting)
+            old, new = self._ring.current(), Key.generate()
+            self._ring.add_waiting(new)
             try:
                 client.rotate_key(new)
             except (InputError, TamperedError, WrongKeyError):
-                waiting.unlink()  # refused, so the vault is certainly not under it
+                self._ring.drop_waiting(new)  # refused, so the vault is certainly not under it
                 raise
-            self._replace_key(old, new)
-        return self._beside_key(old, "retired")
+            return self._ring.install(new, old=old)
 
-    def _replace_key(self, old: Key, new: Key) -> None:
-        """Every step may be repeated, so the next command finishes what a crash leaves."""
-        old.save(self._beside_key(old, "retired"), overwrite=True)
-        storage_key(new).save(self.storage_key_file, overwrite=True)
-        new.save(self.key_file, overwrite=True)
-        self._beside_key(new, "next").unlink(missing_ok=True)
-
-    def _beside_key(self, key: Key, state: str) -> Path:
-        return self.key_file.with_name(f"{self.key_file.name}.{key.id}.{state}")
-
-    def _keys_beside(self, state: str) -> list[Path]:
-        files = self.key_file.parent.glob(f"*.{state}")
-        return [file for file in files if file.name.startswith(f"{self.key_file.name}.")]
+    @property
+    def _ring(self) -> KeyRing:
+        return KeyRing(self.key_file, self.storage_key_file)
 
     def _place(self, name: str) -> str | None:
         place = self._description.get(name)

@@ -29,7 +29,9 @@ def looks_uniform(rows):
     moments = np.abs([rows.mean(0) * np.sqrt(dimension), ((rows**2).mean(0) * dimension - 1) / np.sqrt(2)])
     features = np.vstack([np.hstack([x, abs(x), np.sort(x)]) for x in (rows, random)]) * np.sqrt(dimension)
     labels = np.arange(2 * count) < count
-    accuracy = LogisticRegression(C=0.01, max_iter=500).fit(features[::2], labels[::2]).score(features[1::2], labels[1::2])
+    accuracy = (
+        LogisticRegression(C=0.01, max_iter=500).fit(features[::2], labels[::2]).score(features[1::2], labels[1::2])
+    )
     return bool(
         np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
         and same_shape
