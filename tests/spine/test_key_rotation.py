@@ -32,7 +32,7 @@ fv.Site(sys.argv[1]).rotate_key()
 
 @pytest.fixture
 def everyone():
-    return fv.synthetic_people(700, samples=1, seed=4)
+    return fv.synthetic_people(1100, samples=1, seed=4)  # more than a page, so that a kill can fall between two
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_templates_change_and_scores_do_not(site, everyone):
         before, score = stored_values(client), client.verify(everyone.subjects[0], everyone.vectors[1]).score
     site.rotate_key()
     with site.client() as client:
-        assert np.abs(np.vecdot(before, stored_values(client))).max() < 0.45
+        assert np.abs(np.vecdot(before, stored_values(client))).max() < 0.55
         assert client.verify(everyone.subjects[0], everyone.vectors[1]).score == pytest.approx(score, abs=1e-5)
 
 

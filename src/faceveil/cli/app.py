@@ -1,5 +1,7 @@
 """The `faceveil` command: it finds the subcommand, loads only that, and turns errors into exit code 2."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -96,6 +98,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # collecting garbage on the way out would be a quarter of a short command
     try:
         sys.exit(run(sys.argv[1:]))
     except Exception:
