@@ -26,10 +26,11 @@ def install(*, everything: bool) -> None:
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     print(f"Installing into {ENVIRONMENT}; this happens once.", file=sys.stderr)
-    # Most of the full set is never imported, so compiling it all would only add minutes.
-    options = ["--no-deps", "--no-compile", "--requirement"] if everything else ["--constraint"]
+    options = ["--no-compile", *(["--no-deps", "--requirement"] if everything else ["--constraint"])]
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", *options, LOCK, "--editable", ROOT]):
         sys.exit("The installation failed: see pip's message above.")
+    # On every core, where pip would use one. Some packages ship files that do not compile, which does no harm.
+    subprocess.call([PYTHON, "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", ENVIRONMENT, ROOT / "src"])
     stamp.touch()
 
 
