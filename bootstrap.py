@@ -2,7 +2,7 @@
 
 python3 bootstrap.py demo     any faceveil command, with the core install
 python3 bootstrap.py test     the tests, with every extra; further words go to pytest
-python3 bootstrap.py setup    every extra and development tool, and nothing more
+python3 bootstrap.py setup    every extra and development tool; --uv is faster, but ignores pip's settings
 """
 
 import hashlib
@@ -18,7 +18,7 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 LOCK = ROOT / "requirements.lock"
 
 
-def install(*, everything: bool) -> None:
+def install(*, everything: bool, with_uv: bool) -> None:
     wanted = hashlib.sha256(LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
     stamp = ENVIRONMENT / f"installed-{'all' if everything else 'core'}-{wanted}"
     if stamp.exists():
@@ -26,9 +26,13 @@ def install(*, everything: bool) -> None:
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     print(f"Installing into {ENVIRONMENT}; this happens once.", file=sys.stderr)
+    installer = [PYTHON, "-m", "pip", "install"]
+    if with_uv:
+        subprocess.check_call([*installer, "--quiet", "uv"])
+        installer = [PYTHON, "-m", "uv", "--native-tls", "pip", "install", "--python", PYTHON]
     options = ["--no-compile", *(["--no-deps", "--requirement"] if everything else ["--constraint"])]
-    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", *options, LOCK, "--editable", ROOT]):
-        sys.exit("The installation failed: see pip's message above.")
+    if subprocess.call([*installer, "--quiet", *options, LOCK, "--editable", ROOT]):
+        sys.exit("The installation failed: see the message above.")
     # On every core, where pip would use one. Some packages ship files that do not compile, which does no harm.
     subprocess.call([PYTHON, "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", ENVIRONMENT, ROOT / "src"])
     stamp.touch()
@@ -36,10 +40,11 @@ def install(*, everything: bool) -> None:
 
 def main(words: list[str]) -> int:
     command = words[0] if words else "--help"
-    install(everything=command in ("test", "setup"))
+    install(everything=command in ("test", "setup"), with_uv=words == ["setup", "--uv"])
     if command == "setup":
         return 0
     if command == "test":
+        os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # the tests already fill every core
         return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", *words[1:]], cwd=ROOT)
     return subprocess.call([PYTHON, "-m", "faceveil", command, *words[1:]])
 

@@ -40,7 +40,7 @@ def eer(*, genuine: ArrayLike, impostor: ArrayLike) -> float:
     """The equal error rate. All scores tied gives 0.5."""
     mated, others = as_scores(genuine, "genuine"), as_scores(impostor, "impostor")
     # Only scores near the crossing need sorting. A sample says where that is, and the exact counts confirm it.
-    rough = _roc_between(*(scores[:: 1 + len(scores) // _SAMPLE] for scores in (mated, others)), -np.inf, np.inf)
+    rough = roc(genuine=mated[:: 1 + len(mated) // _SAMPLE], impostor=others[:: 1 + len(others) // _SAMPLE])
     ends = (rough.fnmr - rough.fmr).searchsorted([-_SAMPLE_ERROR, _SAMPLE_ERROR])
     near = _roc_between(mated, others, rough.thresholds[ends[0] - 1], rough.thresholds[ends[1]])
     if near.fnmr[0] < near.fmr[0] and near.fnmr[-1] >= near.fmr[-1]:
