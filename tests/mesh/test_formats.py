@@ -145,6 +145,17 @@ def test_a_file_without_a_usable_mesh_is_refused_with_the_reason(name, content, 
         read_scan(content, name)
 
 
+@pytest.mark.parametrize("name", ["a.vtk", "a.FBX", "a.gltf"])
+def test_a_scan_in_another_format_is_not_taken_for_a_table_or_passed_over(tmp_path, name):
+    (tmp_path / name).write_bytes(b"# vtk DataFile Version 3.0\n")
+    with pytest.raises(fv.CaptureError, match="Export the scan as one of these"):
+        fv.embed(tmp_path / name)
+    failures = []
+    with pytest.raises(fv.CaptureError):
+        fv.embed(tmp_path, on_failure=failures.append)
+    assert [failure.path.name for failure in failures] == [name]
+
+
 def test_copies_of_copies_cannot_blow_up_a_small_file(monkeypatch):
     monkeypatch.setattr("faceveil.embedders.mesh.formats.polygons.MAX_TRIANGLES", 10_000)
     doublings = " ".join(f"DEF n{level + 1} Group {{ children [USE n{level} USE n{level}] }}" for level in range(60))

@@ -10,8 +10,10 @@ from faceveil.files import PathLike
 if TYPE_CHECKING:
     from faceveil.embedders.mesh.model import MeshModel
 
-POINT_CLOUD_SUFFIXES = frozenset({".pcd", ".xyz"})  # recognised only to be refused with the reason
-SUFFIXES = frozenset({".obj", ".ply", ".stl", ".off", ".glb", ".wrl", ".vrml"}) | POINT_CLOUD_SUFFIXES
+# These two sets are recognised only to be refused with the reason, and not taken for tables or passed over.
+POINT_CLOUD_SUFFIXES = frozenset({".pcd", ".xyz"})
+_UNREAD_SUFFIXES = frozenset({".3ds", ".3mf", ".dae", ".fbx", ".gltf", ".usdz", ".vtk", ".vtp", ".x3d"})
+SUFFIXES = POINT_CLOUD_SUFFIXES | _UNREAD_SUFFIXES | {".obj", ".ply", ".stl", ".off", ".glb", ".wrl", ".vrml"}
 MAX_BYTES = 600_000_000
 
 
