@@ -69,16 +69,21 @@ def embed(
         count = None if people.subjects is None else len(set(people.subjects))
         result |= {"output": str(output), "rows": len(people), "people": count, "resumed": checkpoint.restored}
         result |= {"model": people.model, "dimension": people.dimension}
-        lines.append(f"Wrote {len(people):,} vectors{f' of {count:,} people' if count else ''} to {output}.")
+        whose = f" of {_counted(count, 'person', 'people')}" if count else ""
+        lines.append(f"Wrote {_counted(len(people), 'vector', 'vectors')}{whose} to {output}.")
         if checkpoint.restored:
             lines.append(f"{checkpoint.restored:,} of them came from an earlier run.")
     if preview is not None:
         report = skip if output is None else lambda _: None  # embedding has listed the same failures
         result["previews"] = drawn = write_previews(paths, preview, model, largest_face, units, report)
-        lines.append(f"Drew {drawn:,} previews in {preview}.")
+        lines.append(f"Drew {_counted(drawn, 'preview', 'previews')} in {preview}.")
     if failures:
         lines.append(f"Skipped {len(failures):,}, as listed above.")
     result["failures"] = [{"path": shown(failure.path), "reason": failure.reason} for failure in failures]
     emit(as_json, result, "\n".join(lines))
     if failures:
         raise typer.Exit(1)
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
