@@ -28,8 +28,8 @@ def install(*, everything: bool, with_uv: bool) -> None:
     print(f"Installing into {ENVIRONMENT}; this happens once.", file=sys.stderr)
     installer = [PYTHON, "-m", "pip", "install"]
     if with_uv:
-        subprocess.check_call([*installer, "--quiet", "uv"])
-        installer = [PYTHON, "-m", "uv", "--native-tls", "pip", "install", "--python", PYTHON]
+        subprocess.check_call([*installer, "--quiet", "uv==0.14.0"])
+        installer = [PYTHON, "-m", "uv", "--system-certs", "pip", "install", "--python", PYTHON]
     options = ["--no-compile", *(["--no-deps", "--requirement"] if everything else ["--constraint"])]
     if subprocess.call([*installer, "--quiet", *options, LOCK, "--editable", ROOT]):
         sys.exit("The installation failed: see the message above.")
