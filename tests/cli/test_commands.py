@@ -33,6 +33,26 @@ def all_commands(command=None, words=()):
         yield from all_commands(command.get_command(None, name), (*words, name))
 
 
+def test_measuring_skips_a_few_bad_rows_but_not_many(people, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    good = ["subject,embedding", *(f'{s},"{v.tolist()}"' for s, v in zip(people.subjects, people.vectors, strict=True))]
+    (tmp_path / "few.csv").write_text("\n".join([*good, "x,", "y,"]))
+    (tmp_path / "many.csv").write_text("\n".join(good + ["x,"] * len(people)))
+    refused = cli("init", "many.csv")
+    assert refused.code == 2 and "Too many rows are bad" in refused.err
+    for command in ("init", "calibrate"):
+        done = cli(command, "few.csv")
+        assert done.code == 0 and done.err.count("Skipped few.csv, row") == 2
+
+
+def test_identify_explains_a_score_that_only_verify_accepts(folder, cli, monkeypatch):
+    threshold = fv.Profile.load("site/profile.safetensors").threshold
+    for score, explained in ((threshold + 0.01, True), (threshold - 0.01, False)):
+        found = [fv.Candidate("alice", score, False)]
+        monkeypatch.setattr(fv.Client, "identify", lambda *_, found=found, **__: found)
+        assert ("passes verify" in cli("identify", "a3.npy").err) == explained
+
+
 def test_the_life_of_a_template(folder, cli):
     assert [cli("verify", "alice", probe).code for probe in ("a3.npy", "b1.npy")] == [0, 1]
     assert json.loads(cli("identify", "a3.npy", "--json").out)[0]["matched"] is True

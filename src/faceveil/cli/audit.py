@@ -62,7 +62,7 @@ def audit(
             f"The report is an HTML file, so it cannot be written to {output}. Name one, as in -o report.html."
         )
     chosen = _profile(profile, site)
-    people = source.read(data, chosen.model if chosen else None)
+    people = source.sample(data, chosen.model if chosen else None)
     report = auditing.audit(chosen, people, compare=compare, seed=seed, scheduler=scheduler)
 
     broken = report.broken_limits(limits)

@@ -76,6 +76,12 @@ def identify(
             f"Undecided: the calibration cannot promise {percent(fpir)} false positives a search in a gallery of this "
             "size. Calibrate on more people, or raise --fpir."
         )
+    best = [candidates[0] for candidates in searches if candidates]
+    if any(found.matched is False and found.score >= client.profile.threshold for found in best):
+        note(
+            f"A score above {client.profile.threshold:.4f} passes verify, but a search needs more, so that only "
+            f"{percent(fpir)} of strangers match anyone in this gallery. Raise --fpir to allow more."
+        )
     raise typer.Exit(0 if True in verdicts else 1)
 
 

@@ -15,8 +15,10 @@ from faceveil.site import Site
 
 if TYPE_CHECKING:
     from faceveil.embeddings import Embeddings
+    from faceveil.inputs import RowFault
 
 DEFAULT_SITE = Path("site")
+_MOST_BAD_ROWS = 0.1  # beyond this share, the rows that remain may not stand for the table
 
 SiteOption = Annotated[Path, typer.Option("--site", envvar="FACEVEIL_SITE", help="The site's folder.")]
 KeyOption = Annotated[
@@ -71,6 +73,24 @@ class Source:
             units=self.units,
             on_failure=skip if path.is_dir() else None,
         )
+
+    def sample(self, path: Path, model_id: str | None = None) -> "Embeddings":
+        """Like `read`, for people to measure on: a table's few bad rows are printed and left out."""
+        from faceveil import embedders, inputs
+
+        if path.is_dir() or embedders.is_capture(path):
+            return self.read(path, model_id)
+        faults: list[RowFault] = []
+        people = inputs.read(path, on_bad_row=faults.append, **self._table_options())
+        rows = len(people) + len(faults)
+        if len(faults) > _MOST_BAD_ROWS * rows:
+            first = faults[0]
+            raise first.error(
+                f"{path}, row {first.row}: {first.reason}. Too many rows are bad to skip: {len(faults):,} of {rows:,}."
+            )
+        for fault in faults:
+            note(f"Skipped {path}, row {fault.row}: {fault.reason}.")
+        return people
 
     def batches(self, path: Any) -> Iterator[Any]:
         from faceveil.inputs import read_batches

@@ -62,11 +62,11 @@ def init(
         profile = Profile.load(data)
     else:
         profile = profiles.fit(
-            source.read(data),
+            source.sample(data),
             _scheme(scheme.strip().lower(), window, overlap),
             erase=[name.strip() for name in erase.split(",") if name.strip()],
             eraser=eraser,
-            attribute_data=None if attribute_data is None else source.read(attribute_data),
+            attribute_data=None if attribute_data is None else source.sample(attribute_data),
             eer_budget=eer_budget,
             fmr=fmr,
             threshold=threshold,
@@ -101,7 +101,7 @@ def calibrate(
             if data is None:
                 raise InputError("Say what to change: give --fmr, --threshold with --metric, or a table of people.")
             fmr = client.profile.fmr
-        people = None if data is None else source.read(data, client.profile.model)
+        people = None if data is None else source.sample(data, client.profile.model)
         client.profile = profiles.calibrate(
             client.profile, people, fmr=fmr, threshold=threshold, metric=metric, seed=seed
         )

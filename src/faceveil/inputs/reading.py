@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from faceveil.embeddings import MAX_DIMENSION, Embeddings
 from faceveil.errors import InputError
 from faceveil.files import PathLike
 from faceveil.inputs.arrays import read_npy, read_npz
-from faceveil.inputs.batches import Batch, check_chunks
+from faceveil.inputs.batches import Batch, RowFault, check_chunks
 from faceveil.inputs.chunks import Chunk
 from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Options, Unreadable, option
 from faceveil.inputs.text import read_cells, read_text
@@ -35,6 +35,7 @@ def read(
     attributes: Sequence[str] | None = None,
     dtype: str | None = None,
     sheet: str | None = None,
+    on_bad_row: Callable[[RowFault], None] | None = None,
 ) -> Embeddings:
     """The vectors in a CSV, TSV, xlsx, Parquet, JSON, JSON Lines, .npy, .npz or text file. A bad row is an error.
 
@@ -44,6 +45,7 @@ def read(
     attributes: the columns of labels, in place of those with usual names.
     dtype: 'float16', 'float32' or 'float64', for vectors stored as raw bytes.
     sheet: the sheet of a workbook in which several hold vectors.
+    on_bad_row: called with each bad row, which is then left out and is no error.
     """
     parts = []
     with progress(f"Reading {_name(path)}") as advance:
@@ -51,7 +53,9 @@ def read(
             path, subject=subject, vector=vector, attributes=attributes, dtype=dtype, sheet=sheet
         ):
             for fault in batch.faults:
-                raise fault.error(f"{_name(path)}, row {fault.row}: {fault.reason}.")
+                if on_bad_row is None:
+                    raise fault.error(f"{_name(path)}, row {fault.row}: {fault.reason}.")
+                on_bad_row(fault)
             parts.append(batch.people)
             advance(len(batch.people))
     return Embeddings(
