@@ -130,6 +130,15 @@ def test_a_faulty_scheme_is_named(unlabelled, output, message):
         fv.audit(scheme, unlabelled)
 
 
+def test_a_class_or_a_scheme_with_randomness_of_its_own_is_refused(unlabelled):
+    rng = np.random.default_rng(0)
+    unseeded = type("Mine", (), {"protect": lambda self, vectors, key: rng.permutation(vectors, axis=1)})
+    with pytest.raises(fv.InputError, match=r"is a class.*Mine\(\)"):
+        fv.audit(unseeded, unlabelled)
+    with pytest.raises(fv.InputError, match="same vectors and key"):
+        fv.audit(unseeded(), unlabelled)
+
+
 def test_unusable_input_is_refused(unlabelled, profile):
     with pytest.raises(fv.Error, match="at least 20 people"):
         fv.audit(None, unlabelled.take(slice(30)))

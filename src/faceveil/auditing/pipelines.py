@@ -1,5 +1,6 @@
 """Whatever is audited, in one shape: a profile, a paper's bare map, or a researcher's own scheme."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -76,12 +77,21 @@ def published_polyprotect(overlap: int = PUBLISHED_OVERLAP) -> Pipeline:
 
 def own(scheme: OwnScheme, sample: Array) -> Pipeline:
     """Wraps a researcher's object, after trying it on a `sample` of vectors."""
+    if isinstance(scheme, type) and inspect.isfunction(inspect.getattr_static(scheme, "protect", None)):
+        raise InputError(f"{scheme.__name__} is a class. Give an object of it: {scheme.__name__}().")
     if not callable(getattr(scheme, "protect", None)):
         raise InputError(f"Cannot audit a {type(scheme).__name__}. Give a Profile, or an object with protect(v, key).")
     name = str(getattr(scheme, "name", type(scheme).__name__))
     protect, key = partial(_protect_by_key, scheme, name), draw_keys(1, np.random.default_rng(0))
-    if protect(sample, key).shape[1] != protect(sample[:1], key).shape[1]:
+    templates = protect(sample, key)
+    if templates.shape[1] != protect(sample[:1], key).shape[1]:
         raise InputError(f"The templates of {name} change length with the number of rows. Protect each row alone.")
+    again = protect(sample, key)
+    if again.shape != templates.shape or np.linalg.norm(again - templates) > 1e-3 * np.linalg.norm(templates):
+        raise InputError(
+            f"{name}.protect gave different templates for the same vectors and key. Draw its randomness from the key, "
+            "as in np.random.default_rng(list(key.reveal()))."
+        )
     return Pipeline(name, "own", protect)
 
 
