@@ -108,6 +108,8 @@ def as_matrix(vectors: ArrayLike, dimension: int | None = None) -> Array:
     except (TypeError, ValueError, OverflowError):
         # NumPy's own message would quote the values.
         raise InvalidVectorError("Vectors must be lists or arrays of numbers, all of one length.") from None
+    if matrix.dtype.kind in "US":
+        raise InvalidVectorError("Vectors must be numbers, not text. Load files with faceveil.embed or faceveil.read.")
     if matrix.dtype.kind != "f":
         raise InvalidVectorError(f"Vectors must hold real numbers, not {matrix.dtype.name} values.")
     if matrix.ndim not in (1, 2):

@@ -130,13 +130,12 @@ def test_a_faulty_scheme_is_named(unlabelled, output, message):
         fv.audit(scheme, unlabelled)
 
 
-def test_a_class_or_a_scheme_with_randomness_of_its_own_is_refused(unlabelled):
+def test_a_class_is_refused_and_randomness_of_a_schemes_own_is_noted(unlabelled):
     rng = np.random.default_rng(0)
     unseeded = type("Mine", (), {"protect": lambda self, vectors, key: rng.permutation(vectors, axis=1)})
     with pytest.raises(fv.InputError, match=r"is a class.*Mine\(\)"):
         fv.audit(unseeded, unlabelled)
-    with pytest.raises(fv.InputError, match="same vectors and key"):
-        fv.audit(unseeded(), unlabelled)
+    assert any("will not repeat" in note for note in fv.audit(unseeded(), unlabelled).to_dict()["notes"])
 
 
 def test_unusable_input_is_refused(unlabelled, profile):

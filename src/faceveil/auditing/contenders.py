@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from faceveil.auditing.cohort import Cohort
-from faceveil.auditing.pipelines import OwnScheme, Pipeline, own, published_polyprotect, stored
+from faceveil.auditing.pipelines import OwnScheme, Pipeline, is_repeatable, own, published_polyprotect, stored
 from faceveil.calibration import Calibration
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CalibrationError, InputError, MissingExtraError
+from faceveil.fitting.centring import MIN_PEOPLE
 from faceveil.fitting.profiles import fit, refit, was_fitted_on
 from faceveil.fitting.thresholds import DEFAULT_FMR, MAX_FMR, lowest_fmr
 from faceveil.profile import Profile
@@ -32,7 +33,13 @@ def contender(candidate: Profile | OwnScheme | None, people: Embeddings, cohort:
         note = "No profile was given, so a default one was fitted on half of the people."
         return Contender(stored(profile), profile, "default", (note,))
     if not isinstance(candidate, Profile):
-        return Contender(own(candidate, cohort.development.vectors[:8]), None, "own")
+        sample = cohort.development.vectors[:8]
+        pipeline = own(candidate, sample)
+        note = (
+            "The scheme gives different templates for one vector and key, so these figures will not repeat. "
+            "Unless it adds noise on purpose, draw its randomness from the key."
+        )
+        return Contender(pipeline, None, "own", () if is_repeatable(pipeline, sample) else (note,))
     if not was_fitted_on(candidate, people):
         return Contender(stored(candidate), candidate, "given")
     try:
@@ -58,12 +65,15 @@ def built_in(profile: Profile | None, cohort: Cohort, seed: int) -> tuple[list[P
     development = cohort.development
     fmr = min(max((profile and profile.fmr) or DEFAULT_FMR, lowest_fmr(development.count)), MAX_FMR)
     fitted, notes = {}, []
+    # One choice for all, or the comparison would be of means and not of schemes.
+    center = (profile or _default_profile(cohort, seed)).mean is not None and development.count >= MIN_PEOPLE
     for name in _STORED_SCHEMES:
         if profile is not None and name == profile.scheme.name:
             fitted[name] = profile
             continue
         try:
-            fitted[name] = fit(development.people, name, eraser=profile and profile.eraser, fmr=fmr, seed=seed)
+            eraser = profile and profile.eraser
+            fitted[name] = fit(development.people, name, eraser=eraser, fmr=fmr, center=center, seed=seed)
         except (InputError, MissingExtraError) as error:
             notes.append(f"The comparison leaves out {name}. {error}")
 

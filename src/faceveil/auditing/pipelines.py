@@ -83,16 +83,15 @@ def own(scheme: OwnScheme, sample: Array) -> Pipeline:
         raise InputError(f"Cannot audit a {type(scheme).__name__}. Give a Profile, or an object with protect(v, key).")
     name = str(getattr(scheme, "name", type(scheme).__name__))
     protect, key = partial(_protect_by_key, scheme, name), draw_keys(1, np.random.default_rng(0))
-    templates = protect(sample, key)
-    if templates.shape[1] != protect(sample[:1], key).shape[1]:
+    if protect(sample, key).shape[1] != protect(sample[:1], key).shape[1]:
         raise InputError(f"The templates of {name} change length with the number of rows. Protect each row alone.")
-    again = protect(sample, key)
-    if again.shape != templates.shape or np.linalg.norm(again - templates) > 1e-3 * np.linalg.norm(templates):
-        raise InputError(
-            f"{name}.protect gave different templates for the same vectors and key. Draw its randomness from the key, "
-            "as in np.random.default_rng(list(key.reveal()))."
-        )
     return Pipeline(name, "own", protect)
+
+
+def is_repeatable(pipeline: Pipeline, sample: Array) -> bool:
+    protect = pipeline.under_new_key(np.random.default_rng(0))
+    first, again = protect(sample), protect(sample)
+    return first.shape == again.shape and bool(np.linalg.norm(again - first) <= 1e-3 * np.linalg.norm(first))
 
 
 def _protect_by_key(scheme: OwnScheme, name: str, vectors: Array, keys: Array) -> Array:

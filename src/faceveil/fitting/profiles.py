@@ -132,8 +132,8 @@ def _check_people(people: Embeddings) -> None:
 def _count(people: Embeddings) -> int:
     if people.subjects is None:
         raise CalibrationError(
-            "These vectors have no subject ids, so false matches cannot be counted. Name the id column "
-            "(--subject-column), or give the threshold that you use today (--threshold and --metric)."
+            "These vectors have no subject ids, so false matches cannot be counted. Give a table with an id column "
+            "(--subject-column) or a folder with a subfolder a person, or a threshold (--threshold and --metric)."
         )
     return int(people.person_codes().max()) + 1
 

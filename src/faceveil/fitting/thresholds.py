@@ -39,7 +39,9 @@ def check_enough_people(count: int, fmr: float) -> None:
     if (lowest := lowest_fmr(count)) <= fmr:
         return
     needed = int(np.ceil(np.sqrt(2 * _FALSE_MATCHES_NEEDED / fmr) + 0.51))
-    supported = f"they support {1.05 * lowest:.2g} or more (--fmr)" if 1.1 * lowest <= MAX_FMR else "they support none"
+    supported = (
+        f"they support {1.05 * lowest:.2g} or more (--fmr)" if 1.1 * lowest <= MAX_FMR else "they support no rate"
+    )
     raise CalibrationError(
         f"{count:,} people are too few to calibrate an FMR of {fmr:g}; {supported}. Give at least {needed:,} people, "
         "or the threshold that you use today (--threshold and --metric)."

@@ -98,7 +98,10 @@ class Database:
         if file.exists():
             return
         if not create:
-            raise FormatError(f"There is no vault at {self.name}. Check the path, or run faceveil init.")
+            raise FormatError(
+                f"There is no vault at {self.name}. Check the path (a server's starts with http:// or https://), "
+                "or make one with faceveil init or restore."
+            )
         try:
             write_bytes(file, b"", private=True, overwrite=False)
         except InputError:

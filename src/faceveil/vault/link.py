@@ -27,7 +27,7 @@ class Link:
         self._name, self._timeout = str(address).rstrip("/"), _timeout()
         token = (token or "").strip()
         if not token or not (token.isascii() and token.isprintable()):
-            raise AccessError(f"The server {self._name} needs a token. Give one with --token (token=).")
+            raise AccessError(f"The server {self._name} needs a token. Set FACEVEIL_TOKEN, or give --token (token=).")
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         try:
             # Plain HTTP ignores the environment, or a proxy named there would carry it off this machine.
