@@ -10,7 +10,7 @@ from faceveil.parallel import map_threads
 _BLOCK_VALUES = 2**19  # with smaller ones, threads spend their time waiting for the GIL
 
 
-def map_blocks(function: Callable[..., Array], rows: Array, *others: Array, threads: bool = True) -> Array:
+def map_blocks(function: Callable[..., Array], rows: Array, *others: Array) -> Array:
     """`function(rows, *others)`, which must treat each row alone. Another array with a single row serves them all."""
     size = max(_BLOCK_VALUES // rows.shape[1], 1)
     if len(rows) <= size:
@@ -27,5 +27,5 @@ def map_blocks(function: Callable[..., Array], rows: Array, *others: Array, thre
     def fill(start: int) -> None:
         result[start : start + size] = compute(start)
 
-    list((map_threads if threads else map)(fill, range(size, len(rows), size)))
+    list(map_threads(fill, range(size, len(rows), size)))
     return result

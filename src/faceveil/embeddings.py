@@ -76,6 +76,11 @@ class Embeddings:
         return self.take(first), self.take(~first)
 
 
+def check_embeddings(people: object) -> None:
+    if not isinstance(people, Embeddings):
+        raise InputError(f"Expected Embeddings, not {type(people).__name__}. Use faceveil.read or faceveil.Embeddings.")
+
+
 def canonical_text(value: object) -> str:
     """Text in one Unicode form and without outer spaces; "" for a missing value."""
     if value is None or (isinstance(value, float) and np.isnan(value)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from faceveil.calibration import Calibration
-from faceveil.embeddings import Embeddings, check_vectors
+from faceveil.embeddings import Embeddings, check_embeddings, check_vectors
 from faceveil.errors import CalibrationError, InputError
 from faceveil.fitting import given_threshold, seen, thresholds
 from faceveil.fitting.centring import choose_mean
@@ -122,8 +122,7 @@ def was_fitted_on(profile: Profile, people: Embeddings) -> bool:
 
 
 def _check_people(people: Embeddings) -> None:
-    if not isinstance(people, Embeddings):
-        raise InputError(f"Expected Embeddings, not {type(people).__name__}. Use faceveil.read or faceveil.Embeddings.")
+    check_embeddings(people)
     if not len(people):
         raise InputError("There are no vectors to fit on. Give a table with at least one row.")
     check_vectors(people.vectors)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from faceveil.embeddings import Array, Embeddings, as_matrix, subject_id, vector_faults
+from faceveil.embeddings import Array, Embeddings, as_matrix, check_embeddings, subject_id, vector_faults
 from faceveil.errors import InputError
 from faceveil.files import PathLike
 from faceveil.migration.plan import Rows, TablePlan
@@ -34,8 +34,7 @@ class Outcome:
 
 
 def enroll_people(protector: Protector, vault: Vault, people: Embeddings) -> Outcome:
-    if not isinstance(people, Embeddings):
-        raise InputError(f"Expected Embeddings, not {type(people).__name__}. Use faceveil.read or faceveil.Embeddings.")
+    check_embeddings(people)
     outcome = Outcome()
     rows = _usable(protector, people, np.arange(1, len(people) + 1), outcome)
     numbers: dict[str, int] = {}

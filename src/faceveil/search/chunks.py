@@ -49,6 +49,11 @@ def is_full(pending: list[Chunk]) -> bool:
     return sum(len(chunk.ids) for chunk in pending) >= _CHUNK_ROWS
 
 
+def cut(chunks: list[Chunk], rows: int) -> list[Chunk]:
+    """Views of at most `rows` rows each."""
+    return [chunk.take(slice(at, at + rows)) for chunk in chunks for at in range(0, len(chunk.ids), rows)]
+
+
 def without(chunks: list[Chunk], ids: Array) -> list[Chunk]:
     """The chunks with those rows gone from memory too."""
     kept = []

@@ -10,7 +10,7 @@ from faceveil.parallel import map_threads
 from faceveil.progress import track
 from faceveil.schemes import Rotation
 from faceveil.schemes.rotation import unrotate
-from faceveil.search.chunks import Chunk, dots
+from faceveil.search.chunks import Chunk, cut, dots
 from faceveil.search.gallery import Gallery, check_top
 from faceveil.search.index import Index, unlocked
 from faceveil.search.results import Duplicate
@@ -45,7 +45,7 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
 
 def _shortlist(chunks: list[Chunk], count: int) -> Array:
     """(at most `count`, 2) row ids."""
-    tiles = [chunk.take(slice(at, at + _TILE_ROWS)) for chunk in chunks for at in range(0, len(chunk.ids), _TILE_ROWS)]
+    tiles = cut(chunks, _TILE_ROWS)
     pairs, scores, floor = np.empty((0, 2), np.int64), np.empty(0, np.float32), np.float32(-2)
 
     def contenders(both: tuple[Chunk, Chunk]) -> tuple[Array, Array]:

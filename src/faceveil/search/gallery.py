@@ -8,7 +8,7 @@ from faceveil.parallel import map_threads
 from faceveil.progress import track
 from faceveil.protector import Protector
 from faceveil.search import first_pass
-from faceveil.search.chunks import Chunk
+from faceveil.search.chunks import Chunk, cut
 from faceveil.search.index import Index, unlocked
 from faceveil.search.results import Candidate
 from faceveil.vault.scan import records_by_id
@@ -49,8 +49,7 @@ class Gallery:
         score = first_pass.scorer(self.protector.profile.scheme, prepared)
         step = max(float(chunk.scales.max()) for chunk in chunks)
         margin = _MARGIN_STEPS * (step + np.abs(prepared).max(axis=1) / 127)
-        size = _SCORES_AT_ONCE // len(probes)
-        pieces = [chunk.take(slice(at, at + size)) for chunk in chunks for at in range(0, len(chunk.ids), size)]
+        pieces = cut(chunks, _SCORES_AT_ONCE // len(probes))
         floors = np.full(len(probes), -np.inf, np.float32)
 
         def contenders(piece: Chunk) -> tuple[Array, Array, Array]:

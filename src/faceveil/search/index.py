@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faceveil.blocks import map_blocks
 from faceveil.embeddings import Array
 from faceveil.keys import scheme_seeds
 from faceveil.parallel import map_threads
@@ -86,7 +85,7 @@ class Index:
         return chunks
 
     def _chunk(self, records: Unlocked) -> Chunk:
-        bare = map_blocks(unrotate, records.values, records.keys, threads=False)
+        bare = unrotate(records.values, records.keys)
         vectors, extras = self._encode(bare, scheme_seeds(records.keys))
         codes, scales = quantise(vectors)
         return Chunk(records.ids, codes, scales * records.weights, extras)
