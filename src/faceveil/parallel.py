@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from faceveil.errors import Error, InputError, StorageError, require
+from faceveil.paths import content_kind
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -121,6 +122,8 @@ def _cluster_workers(scheduler: Scheduler) -> Iterator[tuple[Callable[..., Any],
 
 
 def _connect(distributed: ModuleType, address: str) -> Any:
+    if kind := content_kind(address):
+        raise InputError(f"The scheduler's address looks like {kind}. Write it as tcp://HOST:PORT.")
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):

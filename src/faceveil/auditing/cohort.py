@@ -12,6 +12,7 @@ from faceveil.auditing.pipelines import Pipeline, unprotected
 from faceveil.auditing.tally import TRIALS, Tally, blocks
 from faceveil.embeddings import Array, Embeddings, check_vectors, unit
 from faceveil.errors import InputError
+from faceveil.paths import quoted
 
 FEWEST_PEOPLE = 20
 MAX_SAMPLES_A_PERSON = 50  # genuine pairs grow with the square of this
@@ -72,7 +73,7 @@ def checked_people(people: Embeddings, seed: int) -> Embeddings:
     if not isinstance(people, Embeddings):
         raise InputError(f"Expected Embeddings, not {type(people).__name__}. Give the profile first, then the people.")
     if not isinstance(seed, int) or seed < 0:
-        raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+        raise InputError(f"The seed must be a whole number from 0 up, not {quoted(seed)}.")
     codes = people.person_codes()
     if (count := len(np.unique(codes))) < FEWEST_PEOPLE:
         raise InputError(f"An audit needs at least {FEWEST_PEOPLE} people, but found {count}. Give more people.")

@@ -8,6 +8,7 @@ import typer
 from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
+from faceveil.paths import shown
 
 if TYPE_CHECKING:
     from faceveil.embedders import Failure
@@ -37,7 +38,6 @@ def embed(
     Example: faceveil embed photos/ --model dlib -o people.parquet
     """
     from faceveil import embedders, inputs
-    from faceveil.embedders.captures import shown
     from faceveil.embedders.preview import write_previews
     from faceveil.embedders.resuming import resuming
 
@@ -70,13 +70,13 @@ def embed(
         result |= {"output": str(output), "rows": len(people), "people": count, "resumed": checkpoint.restored}
         result |= {"model": people.model, "dimension": people.dimension}
         whose = f" of {_counted(count, 'person', 'people')}" if count else ""
-        lines.append(f"Wrote {_counted(len(people), 'vector', 'vectors')}{whose} to {output}.")
+        lines.append(f"Wrote {_counted(len(people), 'vector', 'vectors')}{whose} to {shown(output)}.")
         if checkpoint.restored:
             lines.append(f"{checkpoint.restored:,} of them came from an earlier run.")
     if preview is not None:
         report = skip if output is None else lambda _: None  # embedding has listed the same failures
         result["previews"] = drawn = write_previews(paths, preview, model, largest_face, units, report)
-        lines.append(f"Drew {_counted(drawn, 'preview', 'previews')} in {preview}.")
+        lines.append(f"Drew {_counted(drawn, 'preview', 'previews')} in {shown(preview)}.")
     if failures:
         lines.append(f"Skipped {len(failures):,}, as listed above.")
     result["failures"] = [{"path": shown(failure.path), "reason": failure.reason} for failure in failures]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder, shown
+from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder
 from faceveil.embedders.checkpoint import Checkpoint, capture_key
 from faceveil.embedders.models import Model, load_model, remember
 from faceveil.embedders.tasks import Recipe, embed_files
@@ -16,9 +16,12 @@ from faceveil.embeddings import Embeddings
 from faceveil.errors import CaptureError, InputError
 from faceveil.files import PathLike
 from faceveil.parallel import Scheduler
+from faceveil.paths import file_path, shown
 from faceveil.progress import track
 
 Sources = PathLike | Iterable[PathLike]
+
+_CAPTURES = "photos or scans"
 
 
 def embed(
@@ -40,12 +43,12 @@ def embed(
     on_failure: told of each capture that is left out. Without it, a path's failure raises and a folder's is logged.
     checkpoint: a file that keeps the raw vectors as they come, so that the same call again resumes.
     """
-    folder = Path(paths) if isinstance(paths, str | os.PathLike) and Path(paths).is_dir() else None
+    folder = isinstance(paths, str | os.PathLike) and file_path(paths, _CAPTURES).is_dir()
     report = on_failure or (_log if folder else _refuse)
     model, captures = plan(paths, model, report)
     recipe = Recipe(model.name, model.id, largest_face, units)
     with ExitStack() as stack:
-        if isinstance(checkpoint, str | os.PathLike):
+        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = stack.enter_context(Checkpoint(checkpoint))
         keys = [capture_key(capture.path, recipe) for capture in captures] if checkpoint else []
         vectors = np.empty((len(captures), model.dimension), np.float32)
@@ -74,7 +77,7 @@ def plan(
         model = load_model(model)
     if not isinstance(paths, str | os.PathLike):
         captures = _listed(paths)
-    elif Path(paths).is_dir():
+    elif file_path(paths, _CAPTURES).is_dir():
         captures, failures = list_folder(Path(paths), None if model is None else model.takes_scans)
         for failure in failures:
             report(failure)
@@ -94,10 +97,11 @@ def plan(
 
 
 def _listed(paths: Iterable[PathLike]) -> list[Capture]:
-    try:
-        captures = [Capture(Path(path)) for path in paths]
-    except TypeError:
-        raise InputError("Give the paths of photos or scans, or one folder, and not their pixels or bytes.") from None
+    captures = []
+    for path in paths if isinstance(paths, Iterable) else [paths]:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError("Give the paths of photos or scans, or one folder, and not their pixels or bytes.")
+        captures.append(Capture(file_path(path, _CAPTURES)))
     if not captures:
         raise InputError("The list of paths is empty. Give at least one photo or scan.")
     return captures

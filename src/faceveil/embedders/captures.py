@@ -10,6 +10,7 @@ from faceveil.embedders import mesh
 from faceveil.embeddings import subject_id
 from faceveil.errors import CaptureError, InputError
 from faceveil.files import PathLike
+from faceveil.paths import os_text, shown
 
 MAX_FILE_BYTES = mesh.MAX_BYTES  # photos need less
 
@@ -45,11 +46,6 @@ def is_scan(path: PathLike) -> bool:
 def is_capture(path: PathLike) -> bool:
     """Whether a file is a photo or a scan, going by its suffix."""
     return Path(path).suffix.lower() in _PHOTO_SUFFIXES or is_scan(path)
-
-
-def shown(path: PathLike) -> str:
-    """A path as text that is safe to print."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(path))
 
 
 def read_capture(path: Path) -> bytes:
@@ -88,7 +84,7 @@ def list_folder(folder: Path, scans: bool | None) -> tuple[list[Capture], list[F
     captures = []
     for file, name in named:
         try:
-            captures.append(Capture(file, subject_id(name)))
+            captures.append(Capture(file, subject_id(os_text(name))))
         except InputError as error:
             failures.append(Failure(file, f"{shown(file)}: {error}"))
     return captures, failures

@@ -15,6 +15,7 @@ from faceveil.embedders.tasks import Recipe
 from faceveil.embeddings import Array
 from faceveil.errors import StorageError
 from faceveil.files import PathLike
+from faceveil.paths import file_path
 
 KEY_BYTES = 16
 
@@ -38,7 +39,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: PathLike, earlier: Mapping[bytes, Array] | None = None) -> None:
-        self.path = Path(path)
+        self.path = file_path(path, "checkpoint")
         self.existed = self.path.exists()
         self.restored = 0
         self._discarded = False

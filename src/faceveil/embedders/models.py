@@ -10,6 +10,7 @@ from typing import Any
 from faceveil.embedders.model_files import HUB_PREFIX, model_files
 from faceveil.errors import Error, InputError, ModelMismatchError, StorageError, require
 from faceveil.files import PathLike, config_folder, write_bytes
+from faceveil.paths import file_path
 
 DLIB_ID = "dlib:b9436388955a2e4837497a21ae0b73a6"  # the published ResNet with the published five-point model
 
@@ -29,7 +30,9 @@ class Model:
 def load_model(name: PathLike) -> Model:
     """The model called "dlib", "mesh" or "hf:OWNER/REPOSITORY[/FILE]", or the one in a folder or file."""
     if not (isinstance(name, str) and (name in ("dlib", "mesh") or name.startswith(HUB_PREFIX))):
-        name = str(Path(name).expanduser().absolute())
+        name = str(file_path(name, "model").expanduser().absolute())
+    elif name.startswith(HUB_PREFIX):
+        file_path(name.removeprefix(HUB_PREFIX), "model")  # before any of it is sent to the hub
     files = model_files(name)
     settings = [file for network in files[:1] for file in network.parent.glob("*.input.json")]
     return _load(name, files, tuple(map(file_version, (*files, *settings))))

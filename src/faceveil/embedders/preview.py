@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from faceveil.embedders.batch import Sources, plan
-from faceveil.embedders.captures import Failure, read_capture, shown
+from faceveil.embedders.captures import Failure, read_capture
 from faceveil.embedders.models import load_model
 from faceveil.embedders.tasks import Recipe
 from faceveil.errors import CaptureError, InputError
 from faceveil.files import staged
 from faceveil.parallel import map_tasks
+from faceveil.paths import shown
 from faceveil.progress import track
 
 

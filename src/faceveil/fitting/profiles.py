@@ -11,6 +11,7 @@ from faceveil.embeddings import Embeddings, check_embeddings, check_vectors
 from faceveil.errors import CalibrationError, InputError
 from faceveil.fitting import given_threshold, seen, thresholds
 from faceveil.fitting.centring import choose_mean
+from faceveil.paths import quoted
 from faceveil.profile import Profile
 from faceveil.schemes import SCHEMES, Diffusion, Rotation, Scheme
 
@@ -39,7 +40,7 @@ def fit(
     """
     _check_people(people)
     wanted = thresholds.check_fmr(thresholds.DEFAULT_FMR if fmr is None else fmr)
-    trained = scheme == Diffusion.name
+    trained = isinstance(scheme, str) and scheme == Diffusion.name
     stage = Rotation() if trained else _scheme(scheme)
     profile = Profile(people.dimension, Calibration(1.0), people.model, scheme=stage)
     changes_scores = bool(erase or eraser is not None or center or trained or not isinstance(stage, Rotation))
@@ -141,7 +142,7 @@ def _scheme(scheme: str | Scheme) -> Scheme:
     if isinstance(scheme, str) and scheme in SCHEMES:
         return SCHEMES[scheme]()
     if isinstance(scheme, str) or type(scheme) not in SCHEMES.values():
-        raise InputError(f"Unknown scheme {scheme!r}. Choose one of {', '.join(SCHEMES)}.")
+        raise InputError(f"Unknown scheme {quoted(scheme)}. Choose one of {', '.join(SCHEMES)}.")
     return scheme
 
 

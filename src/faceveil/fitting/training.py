@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import safetensors.numpy
 from faceveil import files
 from faceveil.embeddings import Array
 from faceveil.errors import CalibrationError, FormatError, InputError, require
+from faceveil.paths import file_path
 from faceveil.progress import track
 
 Tree = Any  # arrays in nested dicts, lists or tuples
@@ -89,7 +89,7 @@ def train(
         arrays, layout = jax.tree.flatten((weights, moments, weights))
         first_batch = jax.tree.leaves(draw_batch(np.random.default_rng(seed)))
         run = _run_id([*arrays, *first_batch], (schedule, seed, settings))
-        if Path(checkpoint).exists():
+        if file_path(checkpoint, "checkpoint").exists():
             arrays, validation = _load(checkpoint, run, len(arrays))
             weights, moments, best = layout.unflatten(arrays)
             result = Trained(best, validation)

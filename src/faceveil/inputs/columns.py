@@ -11,6 +11,7 @@ from typing import Any
 from faceveil.inputs import names
 from faceveil.inputs.options import Unreadable, check_width, option
 from faceveil.inputs.vectors import is_blank, is_encoded, number, vector_size
+from faceveil.paths import quoted
 
 _FACE_SIZED = 16  # values; boxes and poses have fewer
 _NEVER_IN_VECTOR = (names.SUBJECT, names.LIKELY_SUBJECT, names.ATTRIBUTE, names.INDEX, names.MODEL)
@@ -73,7 +74,7 @@ def find(columns: list[Column], name: str, keyword: str) -> Column:
     if len(found) > 1:
         raise Unreadable(f"{len(found)} columns are named {name!r}. Rename all but one")
     if not found:
-        raise Unreadable(f"no column is named {name!r}; there are {_listed(columns)}. Correct {option(keyword)}")
+        raise Unreadable(f"no column is named {quoted(name)}; there are {_listed(columns)}. Correct {option(keyword)}")
     return found[0]
 
 
@@ -120,8 +121,8 @@ def _named(columns: list[Column], free: list[Column], name: str) -> list[Column]
         found = [find(columns, name, "vector")]
     if not found or (len(found) == 1 and found[0].numbers):
         raise Unreadable(
-            f"{name!r} picks neither a column of vectors nor several columns of numbers among {_listed(columns)}. "
-            f"Correct {option('vector')}"
+            f"{quoted(name)} picks neither a column of vectors nor several columns of numbers among "
+            f"{_listed(columns)}. Correct {option('vector')}"
         )
     return found
 

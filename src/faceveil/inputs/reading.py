@@ -21,6 +21,7 @@ from faceveil.inputs.chunks import Chunk
 from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Options, Unreadable, option
 from faceveil.inputs.text import read_cells, read_text
 from faceveil.inputs.vectors import is_pickle, vector_size
+from faceveil.paths import file_path, quoted, shown
 from faceveil.progress import progress
 
 _RAW_SUFFIXES = (".bin", ".raw", ".f16", ".f32", ".f64")
@@ -47,21 +48,21 @@ def read(
     sheet: the sheet of a workbook in which several hold vectors.
     on_bad_row: called with each bad row, which is then left out and is no error.
     """
-    parts = []
-    with progress(f"Reading {_name(path)}") as advance:
+    parts, name = [], _name(path)
+    with progress(f"Reading {name}") as advance:
         for batch in read_batches(
             path, subject=subject, vector=vector, attributes=attributes, dtype=dtype, sheet=sheet
         ):
             for fault in batch.faults:
                 if on_bad_row is None:
-                    raise fault.error(f"{_name(path)}, row {fault.row}: {fault.reason}.")
+                    raise fault.error(f"{name}, row {fault.row}: {fault.reason}.")
                 on_bad_row(fault)
             parts.append(batch.people)
             advance(len(batch.people))
     return Embeddings(
         np.concatenate([part.vectors for part in parts]),
         None if parts[0].subjects is None else np.concatenate([part.subjects for part in parts]),
-        {name: np.concatenate([part.attributes[name] for part in parts]) for name in parts[0].attributes},
+        {label: np.concatenate([part.attributes[label] for part in parts]) for label in parts[0].attributes},
         parts[-1].model,
     )
 
@@ -79,18 +80,17 @@ def read_batches(
 
     The same file and options always give the same batches.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Expected the path of a table, not {type(path).__name__}. For arrays, use fv.Embeddings.")
+    name = _name(path)
     if dtype is not None and dtype not in BYTE_TYPES:
-        raise InputError(f"Unknown type {dtype!r}. Give one of {', '.join(BYTE_TYPES)} with {option('dtype')}.")
+        raise InputError(f"Unknown type {quoted(dtype)}. Give one of {', '.join(BYTE_TYPES)} with {option('dtype')}.")
     options = Options(subject, vector, [attributes] if isinstance(attributes, str) else attributes, dtype, sheet)
     try:
         yield from check_chunks(_chunks(path, options))
     except Unreadable as error:
         row = "" if error.row is None else f", row {error.row}"
-        raise InputError(f"{_name(path)}{row}: {error.reason}.") from None
+        raise InputError(f"{name}{row}: {error.reason}.") from None
     except OSError as error:
-        raise InputError(f"Cannot read {_name(path)}: {error.strerror or error}. Check the path.") from None
+        raise InputError(f"Cannot read {name}: {error.strerror or error}. Check the path.") from None
 
 
 def _is_vector_text(path: PathLike) -> bool:
@@ -99,7 +99,12 @@ def _is_vector_text(path: PathLike) -> bool:
 
 
 def _name(path: PathLike) -> str:
-    return "The vector given as text" if _is_vector_text(path) else "Standard input" if path == "-" else str(path)
+    """What messages call a table. Refuses what names none."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a table, not {type(path).__name__}. For arrays, use fv.Embeddings.")
+    if _is_vector_text(path):
+        return "The vector given as text"
+    return "Standard input" if path == "-" else shown(file_path(path, "table"))
 
 
 def _chunks(path: PathLike, options: Options) -> Iterator[Chunk]:

@@ -11,6 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from faceveil.inputs import grid, names
 from faceveil.inputs.chunks import Chunk, from_rows, in_groups, rows_per_chunk
 from faceveil.inputs.options import MAX_SHEET_CELLS, SAMPLE_ROWS, Options, Unreadable, check_unstreamed_size, option
+from faceveil.paths import quoted
 
 
 def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -> Iterator[Chunk]:
@@ -52,7 +53,7 @@ def _wanted(sheets: list[str], options: Options) -> list[str]:
     ]
     if not found:
         raise Unreadable(
-            f"no sheet is named {options.sheet!r}; there are {names.listed(sheets)}. Correct {option('sheet')}"
+            f"no sheet is named {quoted(options.sheet)}; there are {names.listed(sheets)}. Correct {option('sheet')}"
         )
     return found
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from faceveil.embeddings import Array, Embeddings
+from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
 from faceveil.files import PathLike, staged
 from faceveil.inputs import names
 from faceveil.inputs.chunks import rows_per_chunk
 from faceveil.inputs.labels import defuse
 from faceveil.parallel import map_threads
+from faceveil.paths import file_path, shown
 from faceveil.progress import track
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -26,15 +27,17 @@ _ROW_GROUP_ROWS = 16_384
 
 def check_destination(path: PathLike, suffixes: Sequence[str] = _SUFFIXES) -> str:
     """The format that `path` asks for, as a suffix. Call it before long work whose result goes there."""
-    suffix = Path(path).suffix.lower()
+    suffix = file_path(path, "table").suffix.lower()
     if suffix not in suffixes:
-        raise InputError(f"Cannot tell what to write to {path}. End its name in one of {', '.join(suffixes)}.")
+        raise InputError(f"Cannot tell what to write to {shown(path)}. End its name in one of {', '.join(suffixes)}.")
     return suffix
 
 
 def write(people: Embeddings, path: PathLike) -> None:
     """Saves vectors, ids, labels and model in the format of the suffix, whole or not at all, for the owner only."""
-    suffix, texts = check_destination(path), _text_columns(people)
+    suffix = check_destination(path)
+    check_embeddings(people)
+    texts = _text_columns(people)
     if suffix == ".npy" and texts:
         raise InputError(
             f"{path} would lose the {', '.join(texts)} of each row, as .npy holds vectors alone. Use .npz."

@@ -5,11 +5,11 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from faceveil.files import PathLike, staged, write_bytes
 from faceveil.parallel import Scheduler
+from faceveil.paths import file_path, shown
 from faceveil.reproduce.grid import run_grid, to_json
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Output:
     """Collects a reproduction's results in `folder`. `finish` writes results.md and results.json."""
 
     def __init__(self, folder: PathLike, title: str, scheduler: Scheduler = None) -> None:
-        self.folder = Path(folder)
+        self.folder = file_path(folder, "results")
         self.scheduler = scheduler
         self._blocks = [f"# {title}"]
 
@@ -34,7 +34,7 @@ class Output:
         return run_grid(function, tasks, self.folder / "finished", description, self.scheduler)
 
     def text(self, paragraph: str) -> None:
-        self._blocks.append(paragraph)
+        self._blocks.append(shown(paragraph))
 
     def table(self, name: str, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Writes `name`.csv, and adds the table to the page."""
@@ -79,4 +79,4 @@ def _not_a_formula(cell: str) -> str:
 
 
 def _not_markup(cell: str) -> str:
-    return re.sub(r"([\\|<\[`*])", r"\\\1", " ".join(cell.split()))
+    return re.sub(r"([\\|<\[`*])", r"\\\1", shown(" ".join(cell.split())))

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.measures import Scores
@@ -11,6 +12,7 @@ from faceveil.auditing.report.export import export_scores
 from faceveil.auditing.report.limits import broken_limits
 from faceveil.auditing.report.summary import summarise
 from faceveil.files import PathLike, write_bytes
+from faceveil.paths import file_path, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,20 +26,20 @@ class Report:
 
     def summary(self) -> str:
         """The verdicts and the main figures, for a terminal."""
-        return summarise(self._results)
+        return summarise(_printable(self._results))
 
     def html(self) -> str:
         """The report as one page that needs no network."""
         from faceveil.auditing.report.page import render
 
-        return render(self._results)
+        return render(_printable(self._results))
 
     def save(self, path: PathLike) -> None:
-        write_bytes(path, self.html().encode())
+        write_bytes(file_path(path, "report"), self.html().encode())
 
     def export_scores(self, folder: PathLike) -> list[Path]:
         """Writes samples of each scenario's scores in pyeer's and bob.measure's formats."""
-        return export_scores(self._scores, Path(folder))
+        return export_scores(self._scores, file_path(folder, "scores"))
 
     def broken_limits(self, limits: Mapping[str, float | None]) -> list[str]:
         """A sentence for each of `limits`, such as {"max_eer": 0.03}, that is broken or cannot be checked."""
@@ -45,3 +47,12 @@ class Report:
 
     def __repr__(self) -> str:
         return f"Report({self._results['name']}, {self._results['data']['people']} people)"
+
+
+def _printable(results: Any) -> Any:
+    """Labels are users' text, and may stand anywhere in the results, as keys too."""
+    if isinstance(results, dict):
+        return {_printable(key): _printable(value) for key, value in results.items()}
+    if isinstance(results, list | tuple):
+        return [_printable(item) for item in results]
+    return shown(results) if isinstance(results, str) else results

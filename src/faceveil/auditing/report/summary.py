@@ -19,8 +19,7 @@ def summarise(results: Section) -> str:
     if results["comparison"]:
         blocks.append(_plain(tables.comparison(results)))
     blocks += [_wrapped(f"Note: {note}", "") for note in results["notes"]]
-    # Labels are users' text, and must not steer the terminal.
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in "\n\n".join(blocks))
+    return "\n\n".join(blocks)
 
 
 def _wrapped(text: str, indent: str) -> str:

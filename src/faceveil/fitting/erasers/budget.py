@@ -11,6 +11,7 @@ from faceveil.erase import Eraser
 from faceveil.errors import InputError
 from faceveil.fitting.erasers.cohort import Cohort
 from faceveil.metrics import eer
+from faceveil.paths import quoted
 
 EER_BUDGET = 0.01
 FOLDS = 4
@@ -24,7 +25,9 @@ def checked_budget(budget: float | None) -> float:
     if budget is None:
         return EER_BUDGET
     if not isinstance(budget, numbers.Real) or not 0 <= budget < 0.5:
-        raise InputError(f"The EER budget is a fraction from 0 to under 0.5, such as {EER_BUDGET}; found {budget!r}.")
+        raise InputError(
+            f"The EER budget is a fraction from 0 to under 0.5, such as {EER_BUDGET}; found {quoted(budget)}."
+        )
     return float(budget)
 
 

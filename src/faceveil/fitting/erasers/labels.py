@@ -10,6 +10,7 @@ import numpy as np
 
 from faceveil.embeddings import Array, Embeddings
 from faceveil.errors import CalibrationError, InputError
+from faceveil.paths import quoted
 
 AGE_BANDS = (30, 50)  # the paper's 0-29, 30-49 and 50+
 MIN_CLASS_PEOPLE = 20  # a class's mean goes into the profile, and the mean of a few people resembles each of them
@@ -48,7 +49,7 @@ def attribute_names(people: Embeddings, attributes: str | Sequence[str]) -> tupl
     for name in names:
         if name not in people.attributes:
             raise InputError(
-                f"There is no column {name!r} to erase; the data's attribute columns are: {found}. "
+                f"There is no column {quoted(name)} to erase; the data's attribute columns are: {found}. "
                 "Name one of those, read another with --attribute-column, or give labelled faces as the attribute data."
             )
     return names

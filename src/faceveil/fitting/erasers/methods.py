@@ -11,6 +11,7 @@ from faceveil.fitting.erasers.ive import Recipe, eliminate_within
 from faceveil.fitting.erasers.labels import AGE_BANDS
 from faceveil.fitting.erasers.leace import fit_leace
 from faceveil.fitting.erasers.transport import fit_transport
+from faceveil.paths import quoted
 
 METHODS: dict[str, Callable[[Cohort, float, int], Eraser]] = {
     Transport.name: fit_transport,
@@ -37,6 +38,6 @@ def fit_eraser(
     age_bands: the ages at which a new class starts, for a column of ages in years.
     """
     if (method := method or DEFAULT_METHOD) not in METHODS:
-        raise InputError(f"There is no eraser {method!r}. Choose from {', '.join(METHODS)}.")
+        raise InputError(f"There is no eraser {quoted(method)}. Choose from {', '.join(METHODS)}.")
     budget = checked_budget(eer_budget)
     return METHODS[method](gather(people, attributes, calibration, age_bands, seed), budget, seed)

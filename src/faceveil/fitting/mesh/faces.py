@@ -19,6 +19,7 @@ from faceveil.errors import CalibrationError, CaptureError, FormatError, InputEr
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, scans_of
 from faceveil.parallel import Scheduler, cores, map_tasks
+from faceveil.paths import file_path, os_text
 from faceveil.progress import progress
 
 _BU_3DFE = re.compile(r"([FM]\d{4})_[A-Z]{2}\d{2}[A-Z]{2}_", re.IGNORECASE)  # F0001_AN01WH_F3D.wrl
@@ -67,7 +68,7 @@ class Faces:
 
 def list_scans(folder: files.PathLike) -> list[tuple[str, Path]]:
     """(person, file) for each scan: by BU-3DFE's file names, FaceScape's folders, or else the subfolder."""
-    root, found = Path(folder), []
+    root, found = file_path(folder, "scans"), []
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give a folder with a subfolder of scans for each person.")
     for path in sorted(root.rglob("*")):
@@ -79,7 +80,7 @@ def list_scans(folder: files.PathLike) -> list[tuple[str, Path]]:
         elif _FACESCAPE_FOLDER in parts[1:]:
             found.append((parts[parts.index(_FACESCAPE_FOLDER, 1) - 1], path))
         elif len(parts) > 1:
-            found.append((canonical_text(parts[0]), path))
+            found.append((canonical_text(os_text(parts[0])), path))
         else:
             raise InputError(f"Cannot tell whose scan {path} is. Move it into a subfolder named after the person.")
     if not found:

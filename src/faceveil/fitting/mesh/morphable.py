@@ -15,6 +15,7 @@ from faceveil.embedders.mesh.surface import Mesh, lengths
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
 from faceveil.files import PathLike, read_bytes
+from faceveil.paths import file_path
 from faceveil.progress import track
 
 _ICT_FACE_VERTICES = 9409  # ICT-FaceKit lists the face first, then the rest of the head, eyes and teeth
@@ -54,7 +55,8 @@ def load_morphable(path: PathLike | None) -> Morphable:
     """From ICT-FaceKit's FaceXModel folder or an .npz. None gives a rough one made of the shipped reference face."""
     if path is None:
         return _from_reference()
-    neutral, triangles, identities, expressions = (_read_ict if Path(path).is_dir() else _read_arrays)(Path(path))
+    place = file_path(path, "morphable model")
+    neutral, triangles, identities, expressions = (_read_ict if place.is_dir() else _read_arrays)(place)
     middle = neutral[np.abs(neutral[:, 0] - neutral[:, 0].mean()) < 2]
     return Morphable(neutral - middle[middle[:, 2].argmax()], triangles, identities, expressions)
 
