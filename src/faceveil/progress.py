@@ -4,7 +4,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import TextIO, TypeVar
+
+from faceveil.paths import shown
 
 T = TypeVar("T")
 
@@ -15,7 +17,8 @@ _LOG_LINE_SECONDS = 15.0
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yields `advance(steps)`. A terminal gets a bar; a log gets a line now and then."""
-    terminal = sys.stderr.isatty()
+    stream = getattr(sys.stderr, "__wrapped__", sys.stderr)  # the command line's wrapper would escape the bar
+    terminal, description = stream.isatty(), shown(description)
     done, due = 0, time.monotonic() + (_QUIET_SECONDS if terminal else _LOG_LINE_SECONDS)
     draw: Callable[[int], None] | None = None
 
@@ -25,7 +28,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
         if time.monotonic() < due:
             return
         if terminal:
-            draw = draw or _start_bar(stack, description, total)
+            draw = draw or _start_bar(stack, stream, description, total)
             draw(done)
         else:
             print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr)
@@ -43,11 +46,11 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
             advance(1)
 
 
-def _start_bar(stack: ExitStack, description: str, total: int | None) -> Callable[[int], None]:
+def _start_bar(stack: ExitStack, stream: TextIO, description: str, total: int | None) -> Callable[[int], None]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False))
+    bar = stack.enter_context(Progress(*columns, console=Console(file=stream), transient=True, redirect_stdout=False))
     task = bar.add_task(description, total=total)
     return lambda done: bar.update(task, completed=done)

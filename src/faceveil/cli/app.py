@@ -10,7 +10,9 @@ import typer
 from typer.core import TyperGroup
 
 from faceveil import __version__
+from faceveil.cli.arguments import CheckedCommand, refuse_loose_vector
 from faceveil.cli.output import note
+from faceveil.cli.streams import plain_streams
 from faceveil.errors import Error
 
 EXIT_ERROR = 2
@@ -59,9 +61,11 @@ def lazy_group(commands: dict[str, str]) -> type[TyperGroup]:
             target = getattr(import_module(f"faceveil.cli.{module}"), name)
             holder = typer.Typer(add_completion=False, rich_markup_mode=None)
             if isinstance(target, typer.Typer):
+                for subcommand in target.registered_commands:
+                    subcommand.cls = CheckedCommand
                 holder.add_typer(target, name=cmd_name)
             else:
-                holder.command(cmd_name)(target)
+                holder.command(cmd_name, cls=CheckedCommand)(target)
             return typer.main.get_group(holder).commands[cmd_name]
 
     return LazyGroup
@@ -87,13 +91,15 @@ def _faceveil(
 
 
 def run(arguments: list[str]) -> int:
-    try:
-        typer.main.get_command(app).main(arguments, prog_name="faceveil")
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    except Error as error:
-        note(f"Error: {error}")
-        return EXIT_ERROR
+    with plain_streams(arguments):
+        try:
+            refuse_loose_vector(arguments)
+            typer.main.get_command(app).main(arguments, prog_name="faceveil")
+        except SystemExit as stop:
+            return int(stop.code or 0)
+        except Error as error:
+            note(f"Error: {error}")
+            return EXIT_ERROR
     return 0
 
 
@@ -103,5 +109,6 @@ def main() -> NoReturn:
         sys.exit(run(sys.argv[1:]))
     except Exception:
         # Python's own exit code for a crash is 1, which callers would read as "no match".
-        sys.excepthook(*sys.exc_info())
+        with plain_streams(sys.argv[1:]):
+            sys.excepthook(*sys.exc_info())
         sys.exit(EXIT_ERROR)

@@ -72,8 +72,9 @@ def audit(
     note(f"Wrote {output}")
     if export_scores:
         note(f"Wrote {len(report.export_scores(export_scores))} files of scores to {export_scores}")
+    for sentence in broken:
+        note(sentence)
     if broken:
-        note("\n".join(broken))
         raise typer.Exit(1)
 
 

@@ -9,6 +9,7 @@ import typer
 from faceveil.cli.options import Source
 from faceveil.embeddings import Array, subject_id
 from faceveil.errors import InputError
+from faceveil.paths import quoted
 from faceveil.profile import Profile
 
 SubjectArgument = Annotated[str, typer.Argument(help="The person's id.", show_default=False)]
@@ -23,7 +24,9 @@ def read_faces(paths: list[Path], source: Source, profile: Profile, subject: str
             if len(people := set(faces.subjects.tolist())) > 1:
                 faces = faces.take(faces.subjects == subject_id(subject))
             if not len(faces):
-                raise InputError(f"{path} holds {len(people):,} people, and none is {subject!r}. Give their own file.")
+                raise InputError(
+                    f"{path} holds {len(people):,} people, and none is {quoted(subject)}. Give their own file."
+                )
         try:
             parts.append(profile.checked(faces))
         except InputError as error:

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from faceveil.paths import shown
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -15,16 +17,16 @@ def percent(rate: float) -> str:
 
 
 def emit(as_json: bool, data: Any, text: str) -> None:
-    """Print a command's result in the form asked for."""
-    print(json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False) if as_json else text)
+    """Print a command's result in the form asked for. JSON is ASCII, and so exact in every locale."""
+    print(json.dumps(data, indent=2, allow_nan=False) if as_json else text)
 
 
 def note(text: str) -> None:
-    """Print something that is not the result."""
-    print(text, file=sys.stderr)
+    """Print one line that is not the result."""
+    print(shown(text), file=sys.stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    lines = [list(header), *([shown(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

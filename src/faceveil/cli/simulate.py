@@ -8,6 +8,7 @@ import typer
 
 from faceveil.cli.output import JsonOption, emit
 from faceveil.errors import InputError
+from faceveil.paths import shown
 
 
 class Triangulation(StrEnum):
@@ -42,4 +43,4 @@ def simulate(
     conditions = Conditions(kind.value, noise, degrees, change)
     write_scans(load_morphable(morphable), out, people, scans_each, seed=seed, conditions=conditions)
     summary = {"folder": str(out), "people": people, "scans": people * scans_each}
-    emit(as_json, summary, f"Wrote {people * scans_each:,} scans of {people:,} simulated people to {out}.")
+    emit(as_json, summary, f"Wrote {people * scans_each:,} scans of {people:,} simulated people to {shown(out)}.")

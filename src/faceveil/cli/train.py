@@ -8,6 +8,7 @@ import typer
 from faceveil.cli.options import SchedulerOption, rate
 from faceveil.cli.output import JsonOption, emit, note, percent, table
 from faceveil.errors import InputError, require
+from faceveil.paths import shown
 
 if TYPE_CHECKING:
     from faceveil.fitting.mesh.stages import Stages
@@ -96,7 +97,8 @@ def train(
         "people": stages.people,
         "test_eer": stages.test_eer,
     }
-    emit(as_json, summary, f"{_describe(stages)}\nWrote {model_file} and the profile {profile_file}. {verdict}")
+    closing = shown(f"Wrote {model_file} and the profile {profile_file}. {verdict}")
+    emit(as_json, summary, f"{_describe(stages)}\n{closing}")
 
 
 def _remember(model_file: Path) -> None:
