@@ -1,5 +1,6 @@
 """Face vectors with their people and labels, and the checks that every vector passes."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from faceveil.errors import DimensionError, InputError, InvalidVectorError
+from faceveil.paths import HIDDEN, secret_kind
 
 Array = NDArray[Any]
 
 MAX_DIMENSION = 16_384
 MAX_SUBJECT_BYTES = 1024
+
+_TOO_SHORT_FOR_A_SECRET = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -91,17 +95,28 @@ def canonical_text(value: object) -> str:
 
 
 def subject_id(value: object) -> str:
-    """The one spelling under which a person is stored."""
-    if not isinstance(value, str | int | np.integer):
-        raise InputError(f"A subject id must be text, not {type(value).__name__}. Give the id first, then the face.")
-    subject = canonical_text(value)
+    """The one spelling under which a person is stored. It takes every id that a vault may already hold."""
+    return _checked_subject(value, new=False)
+
+
+def new_subject_id(value: object) -> str:
+    """Like `subject_id`, under the stricter rule for somebody who is about to be enrolled."""
+    return _checked_subject(value, new=True)
+
+
+def subject_fault(subject: str, *, new: bool = True) -> str | None:
+    """Why nobody can be enrolled under an id in `canonical_text`'s form; or, if not `new`, why nobody can have it."""
     if not subject:
-        raise InputError("The subject id is empty. Give the person an id.")
+        return "the subject id is empty"
     if not subject.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in subject):
-        raise InputError("The subject id holds a control character or broken Unicode. Use printable text.")
+        return "the subject id holds a control character or broken Unicode"
     if len(subject.encode()) > MAX_SUBJECT_BYTES:
-        raise InputError(f"The subject id is longer than {MAX_SUBJECT_BYTES} bytes. Use a shorter one.")
-    return subject
+        return f"the subject id is longer than {MAX_SUBJECT_BYTES} bytes"
+    if new and not subject.isascii() and (hidden := re.search(HIDDEN, subject)):
+        return f"the subject id holds an invisible character, U+{ord(hidden[0][0]):04X}"
+    if new and len(subject) > _TOO_SHORT_FOR_A_SECRET and (kind := secret_kind(subject)):
+        return f"the subject id looks like {kind}"
+    return None
 
 
 def as_matrix(vectors: ArrayLike, dimension: int | None = None) -> Array:
@@ -174,6 +189,15 @@ def group_sums(values: Array, codes: Array) -> Array:
     """The sum of the rows of `values` for each of the codes 0, 1, 2 and so on, all of which must occur."""
     order = np.argsort(codes, kind="stable")
     return np.add.reduceat(values[order], np.flatnonzero(np.diff(codes[order], prepend=-1)))
+
+
+def _checked_subject(value: object, *, new: bool) -> str:
+    if not isinstance(value, str | int | np.integer):
+        raise InputError(f"A subject id must be text, not {type(value).__name__}. Give the id first, then the face.")
+    subject = canonical_text(value)
+    if fault := subject_fault(subject, new=new):
+        raise InputError(f"{fault[0].upper()}{fault[1:]}. Give the person a short id of visible characters.")
+    return subject
 
 
 def _text_column(values: ArrayLike, rows: int, name: str) -> Array:

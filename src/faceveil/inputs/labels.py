@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from faceveil.embeddings import MAX_SUBJECT_BYTES, canonical_text, subject_id
-from faceveil.errors import InputError
+from faceveil.embeddings import MAX_SUBJECT_BYTES, canonical_text, subject_fault
 from faceveil.inputs.options import Unreadable
 
 _UNKNOWN = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unknown", "?", "-"}
@@ -47,11 +46,11 @@ def subject_text(cell: object) -> str:
         raise Unreadable("the subject id was stored as a number too long to keep its digits; store ids as text")
     if not (cell is None or isinstance(cell, str | bytes | float | UUID) or type(cell) is int):
         raise Unreadable(f"the subject id is a {type(cell).__name__} value; store ids as text")
-    try:
-        return subject_id(_text(cell))
-    except InputError as error:
-        cause, _, advice = str(error).rstrip(".").partition(". ")
-        raise Unreadable(f"{cause[0].lower()}{cause[1:]}; {advice.lower()}") from None
+    subject = _text(cell)
+    # A table may name people who are already enrolled, so the rule for new ids is left to enrolment.
+    if fault := subject_fault(subject, new=False):
+        raise Unreadable(f"{fault}; correct the id or remove the row")
+    return subject
 
 
 def label_text(cell: object) -> str:
