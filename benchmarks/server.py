@@ -24,7 +24,8 @@ from sqlalchemy import create_engine
 import faceveil as fv
 from benchmarks import bare_server, load
 from benchmarks.harness import FACEVEIL, Cost, Result, Size, measure, measure_command
-from faceveil.protector import Protector
+from faceveil.keys import byte_rows
+from faceveil.site_key import KeyWrapper
 from faceveil.vault import tokens
 from faceveil.vault.scan import records_by_id
 from faceveil.vault.wire import encode
@@ -92,10 +93,12 @@ class Vault:
         with closing(self.site.store()) as store:
             self.token = tokens.create(store, "enrol")
             self.engine_url = store.database.engine.url.render_as_string(hide_password=False)
-            pages = records_by_id(store, [int(subject) + 1 for subject in self.faces])
-            stored = [(record.subject, record.template) for _, page in pages for record in page]
+            with store.database.connect() as connection:
+                pages = records_by_id(store, connection, [int(subject) + 1 for subject in self.faces])
+                stored = [(record.subject, record.template) for page in pages for record in page.records]
         stored = [stored[place] for place in draw.permutation(len(stored))]
-        keys = Protector(profile, fv.Key.load(self.site.key_file)).unlock(stored)
+        wrapper = KeyWrapper(self.site.site_key())
+        keys = byte_rows([wrapper.unwrap(template.wrapped_key, subject) for subject, template in stored])
         probes = profile.protect([self.faces[subject] for subject, _ in stored], keys)
         self.visits = [
             [

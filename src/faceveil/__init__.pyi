@@ -9,6 +9,7 @@ from .errors import AlreadyEnrolledError as AlreadyEnrolledError
 from .errors import CalibrationError as CalibrationError
 from .errors import CaptureError as CaptureError
 from .errors import ConflictError as ConflictError
+from .errors import DamageWarning as DamageWarning
 from .errors import DimensionError as DimensionError
 from .errors import Error as Error
 from .errors import FormatError as FormatError

@@ -1,7 +1,11 @@
 """Every error that input can cause. No message may hold an embedding, a photo or a key."""
 
 import importlib
+import warnings
+from collections.abc import Collection, Iterable
 from types import ModuleType
+
+_ROWS_LISTED = 10
 
 
 class Error(Exception):
@@ -38,6 +42,10 @@ class FormatError(Error):
 
 class WrongKeyError(Error):
     """A key is not the one that the vault or the record was made with."""
+
+    def __init__(self, message: str, needed: str | None = None) -> None:
+        super().__init__(message)
+        self.needed = needed  # the id of the storage key that opens the vault, where that is the fault
 
 
 class ProfileMismatchError(Error):
@@ -78,6 +86,26 @@ class TooManyAttemptsError(Error):
 
 class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""
+
+
+class DamageWarning(UserWarning):
+    """Some rows cannot be used, and the work went on without them."""
+
+    def __init__(self, rows: Iterable[int]) -> None:
+        self.rows = sorted(rows)
+        listed = ", ".join(map(str, self.rows[:_ROWS_LISTED])) + (", ..." if len(self.rows) > _ROWS_LISTED else "")
+        super().__init__(
+            f"The vault has {len(self.rows):,} damaged {'row' if len(self.rows) == 1 else 'rows'} ({listed}), whose "
+            "people cannot be verified or found. Renew them, restore a backup, or remove the rows with faceveil repair."
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[list[int]]]:
+        return type(self), (self.rows,)
+
+
+def report_damage(rows: Collection[int]) -> None:
+    if rows:
+        warnings.warn(DamageWarning(rows), stacklevel=3)
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -1,10 +1,15 @@
 """A site key's file, with the keys that wait or have retired beside it."""
 
+import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from faceveil.errors import FormatError, StorageError
+from faceveil.files import write_bytes
 from faceveil.keys import Key
+from faceveil.locks import locked
 from faceveil.site_key import storage_key
 
 
@@ -16,33 +21,58 @@ class KeyRing:
     def current(self) -> Key:
         return Key.load(self.site_file)
 
-    def waiting(self) -> Iterator[Key]:
-        """Keys that a rotation saved and did not get to install. The vault may already be under one."""
-        return map(Key.load, self._files("next"))
+    def waiting(self) -> list[Key]:
+        """Keys that a rotation saved and has not installed. The vault may already be under one."""
+        return list(self._keys("next"))
 
-    def retired_files(self) -> list[Path]:
-        return self._files("retired")
+    def retired(self) -> list[Key]:
+        return list(self._keys("retired"))
+
+    def retired_file(self, key: Key) -> Path:
+        return self._file(key, "retired")
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """Whoever changes the ring holds this. It yields False at once if somebody else does."""
+        return locked(self._beside("lock"))
 
     def add_waiting(self, key: Key) -> None:
         key.save(self._file(key, "next"))
 
-    def drop_waiting(self, key: Key) -> None:
+    def drop_waiting(self, key: Key, *, keep: bool) -> None:
+        """With `keep`, it joins the retired keys."""
+        if keep:
+            key.save(self.retired_file(key), overwrite=True)
         self._file(key, "next").unlink(missing_ok=True)
 
-    def install(self, new: Key, *, old: Key) -> Path:
-        """Returns the old key's file. Every step may be repeated, so the next command finishes what a crash leaves."""
-        old.save(self._file(old, "retired"), overwrite=True)
-        self.write_storage_key(new)
+    def install(self, new: Key) -> None:
+        """Every step may be repeated, so the next command finishes what a crash leaves."""
+        if (old := self.current()) != new:
+            old.save(self.retired_file(old), overwrite=True)
+        storage_key(new).save(self.storage_file, overwrite=True)
         new.save(self.site_file, overwrite=True)
-        self.drop_waiting(new)
-        return self._file(old, "retired")
+        self.drop_waiting(new, keep=False)
 
-    def write_storage_key(self, site_key: Key) -> None:
-        storage_key(site_key).save(self.storage_file, overwrite=True)
+    def home(self) -> tuple[Path, str] | None:
+        """The folder and id of the site that this key serves. A copy of that folder names the same key file."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            content = json.loads(self._beside("home").read_bytes())
+            if content["key"] == str(self.site_file):  # or else the keys were copied too, and are the copy's own
+                return Path(content["folder"]), content["id"]
+        return None
+
+    def set_home(self, folder: Path, site_id: str) -> None:
+        content = {"key": str(self.site_file), "folder": str(folder.resolve()), "id": site_id}
+        with suppress(StorageError):  # a key that cannot be written to cannot be retired either
+            write_bytes(self._beside("home"), json.dumps(content).encode(), private=True)
+
+    def _beside(self, job: str) -> Path:
+        return self.site_file.with_name(f".{self.site_file.name}.{job}")
 
     def _file(self, key: Key, state: str) -> Path:
         return self.site_file.with_name(f"{self.site_file.name}.{key.id}.{state}")
 
-    def _files(self, state: str) -> list[Path]:
-        files = self.site_file.parent.glob(f"*.{state}")
-        return [file for file in files if file.name.startswith(f"{self.site_file.name}.")]
+    def _keys(self, state: str) -> Iterator[Key]:
+        for file in sorted(self.site_file.parent.glob(f"*.{state}")):
+            with suppress(FormatError):  # such as one that another command has just installed
+                if file.name.startswith(f"{self.site_file.name}.") and file == self._file(key := Key.load(file), state):
+                    yield key

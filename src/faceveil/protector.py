@@ -1,17 +1,20 @@
 """The client's secrets at work: from vectors to templates, and from stored templates back to their keys."""
 
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 
-from faceveil.blocks import map_blocks
 from faceveil.embeddings import Array, group_sums
-from faceveil.errors import InvalidVectorError, WrongKeyError
-from faceveil.keys import SEED_BYTES, Key, byte_rows, key_rows, random_keys, row_bytes
+from faceveil.errors import InvalidVectorError, TamperedError, WrongKeyError
+from faceveil.keys import Key, byte_rows, key_rows, random_keys, row_bytes
+from faceveil.paths import quoted
 from faceveil.profile import Profile
-from faceveil.schemes.rotation import rotate, unrotate
 from faceveil.secret import key_id
 from faceveil.site_key import KeyWrapper
 from faceveil.template import VALUE_TYPE, Template, Ticket, template_values
-from faceveil.vault.storage_key import Record
+
+if TYPE_CHECKING:
+    from faceveil.vault.scan import Page
 
 _WEIGHT_STEPS_AN_OCTAVE = 4
 
@@ -19,7 +22,7 @@ _WEIGHT_STEPS_AN_OCTAVE = 4
 class Protector:
     def __init__(self, profile: Profile, site_key: Key) -> None:
         self.profile = profile
-        self._wrapper = KeyWrapper(site_key)
+        self.wrapper = KeyWrapper(site_key)
 
     def templates(self, subjects: list[str], vectors: Array, codes: Array, held: Key | None = None) -> list[Template]:
         """One template for each subject, under a fresh key or the one they hold. Row i is of subjects[codes[i]]."""
@@ -31,48 +34,55 @@ class Protector:
             values, weights = _averaged(protected, codes)
         rows = row_bytes(values.astype(VALUE_TYPE, copy=False).view(np.uint8))
         return [
-            Template(key_id(key), self._wrapper.wrap(key, subject) if held is None else b"", weight, row)
+            Template(key_id(key), self.wrapper.wrap(key, subject) if held is None else b"", weight, row)
             for subject, key, weight, row in zip(subjects, row_bytes(keys), weights.tolist(), rows, strict=True)
         ]
 
     def record_key(self, subject: str, ticket: Ticket, held: Key | None) -> Key:
         if held is None and ticket.wrapped_key:
-            return Key(self._wrapper.unwrap(ticket.wrapped_key, subject))
+            if (key := self.wrapper.unwrap(ticket.wrapped_key, subject)) is None:
+                raise TamperedError(
+                    f"The key stored for {quoted(subject)} was not wrapped for them by this site. Renew them."
+                )
+            return Key(key)
         if held is None:
-            raise WrongKeyError(f"{subject!r} holds their own record key. Give it with --record-key (record_key=).")
-        if key_id(key_rows(held).tobytes()) != ticket.key_id:
-            raise WrongKeyError(f"This is not the current record key of {subject!r}. Use the last one given to them.")
+            raise WrongKeyError(
+                f"{quoted(subject)} holds their own record key. Give it with --record-key (record_key=)."
+            )
+        if (given := key_id(key_rows(held).tobytes())) != ticket.key_id:
+            raise WrongKeyError(
+                f"The record key of {quoted(subject)} is {ticket.key_id.hex()}, and this one is {given.hex()}. "
+                "Use the last one given to them."
+            )
         return held
 
-    def unlock(self, stored: list[tuple[str, Template]]) -> Array:
-        """(n, 32): the record keys of templates whose keys the vault holds."""
-        return byte_rows([self._wrapper.unwrap(template.wrapped_key, subject) for subject, template in stored])
 
-    def rerotated(self, page: list[Record], successor: "Protector") -> list[Record]:
-        """The records under new record keys, wrapped by `successor`. Those without a stored key stay as they are."""
-        places, stored = with_stored_keys(page)
-        if not stored:
-            return page
-        old_keys = self.unlock(stored)
-        new_keys = np.hstack([old_keys[:, :SEED_BYTES], random_keys(len(stored))[:, SEED_BYTES:]])
-        values = template_values([template for _, template in stored])
-        values = map_blocks(lambda rows, old, new: rotate(unrotate(rows, old), new), values, old_keys, new_keys)
-        result = list(page)
-        for place, (subject, old), key, row in zip(places, stored, row_bytes(new_keys), values, strict=True):
-            wrapped = successor._wrapper.wrap(key, subject)
-            template = Template(key_id(key), wrapped, old.weight, row.astype(VALUE_TYPE).tobytes())
-            result[place] = page[place]._replace(template=template)
-        return result
+class Unlocked(NamedTuple):
+    """Those records of a page that are not revoked and whose key the vault holds, with those keys."""
+
+    ids: Array
+    subjects: list[str]
+    values: Array
+    weights: Array
+    keys: Array
+    junk: list[int]  # the ids of rows whose wrapped key does not open. A server cannot tell, so it stores them.
 
 
-def with_stored_keys(page: list[Record]) -> tuple[list[int], list[tuple[str, Template]]]:
-    """The places and contents of the records that are not revoked and whose key the vault holds."""
-    places, stored = [], []
-    for place, (subject, template, _) in enumerate(page):
-        if template is not None and template.wrapped_key:
-            places.append(place)
-            stored.append((subject, template))
-    return places, stored
+def unlocked(wrapper: KeyWrapper, page: "Page") -> Unlocked:
+    ids, subjects, templates, keys, junk = [], [], [], [], []
+    for row_id, record in zip(page.ids, page.records, strict=True):
+        if (template := record.template) is None or not template.wrapped_key:
+            continue
+        if (key := wrapper.unwrap(template.wrapped_key, record.subject)) is None:
+            junk.append(row_id)
+            continue
+        ids.append(row_id)
+        subjects.append(record.subject)
+        templates.append(template)
+        keys.append(key)
+    values = template_values(templates) if templates else np.empty((0, 0), VALUE_TYPE)
+    weights = np.array([template.weight for template in templates], np.float32)
+    return Unlocked(np.array(ids, np.int64), subjects, values, weights, byte_rows(keys), junk)
 
 
 def _averaged(protected: Array, codes: Array) -> tuple[Array, Array]:

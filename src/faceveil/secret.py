@@ -4,6 +4,8 @@ import base64
 import hashlib
 import hmac
 import json
+import os
+import re
 import secrets
 from typing import ClassVar, NoReturn, Self
 
@@ -15,6 +17,12 @@ KEY_ID_BYTES = 8
 
 _FILE_VERSION = 1
 _MAX_FILE_BYTES = 4096
+_CONTENT = re.compile(r"\{.*faceveil (storage )?key|secret\W*: ", re.DOTALL)  # also where a shell ate the quotes
+
+
+def is_key_content(value: object) -> bool:
+    """Whether this is a key file's text, given in place of its name."""
+    return isinstance(value, str | bytes | os.PathLike) and bool(_CONTENT.search(os.fsdecode(value)))
 
 
 def key_id(material: bytes) -> bytes:
@@ -57,17 +65,29 @@ class Secret:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a file that only its owner can read."""
-        secret = base64.b64encode(self._material).decode()
-        content = {"format": f"faceveil {self.kind}", "version": _FILE_VERSION, "id": self.id, "secret": secret}
-        write_bytes(path, json.dumps(content).encode() + b"\n", private=True, overwrite=overwrite)
+        write_bytes(path, self.content().encode() + b"\n", private=True, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        damaged = FormatError(f"{path} is not a faceveil {cls.kind}, or is damaged. Check the path, or restore it.")
+        """From a key's file, or from that file's content, which is how secrets are injected."""
+        if is_key_content(path):
+            return cls._parse(os.fsencode(path), "The text given as the key")
+        return cls._parse(read_bytes(path, kind=cls.kind, limit=_MAX_FILE_BYTES), str(path))
+
+    def content(self) -> str:
+        """The secret text of the key's file."""
+        secret = base64.b64encode(self._material).decode()
+        return json.dumps(
+            {"format": f"faceveil {self.kind}", "version": _FILE_VERSION, "id": self.id, "secret": secret}
+        )
+
+    @classmethod
+    def _parse(cls, text: bytes, name: str) -> Self:
+        damaged = FormatError(f"{name} is not a faceveil {cls.kind}, or is damaged. Check it, or restore it.")
         try:
-            content = json.loads(read_bytes(path, kind=cls.kind, limit=_MAX_FILE_BYTES))
+            content = json.loads(text)
             if content["version"] != _FILE_VERSION:
-                raise FormatError(f"The key {path} has a format version that is unknown here. Upgrade faceveil.")
+                raise FormatError(f"{name} has a format version that is unknown here. Upgrade faceveil.")
             key = cls(base64.b64decode(content["secret"], validate=True))
             found, recorded_id = content["format"], content["id"]
         except (ValueError, KeyError, TypeError, RecursionError):
@@ -75,7 +95,7 @@ class Secret:
         if key.id != recorded_id or found not in [f"faceveil {kind}" for kind in ("key", "storage key")]:
             raise damaged
         if found != f"faceveil {cls.kind}":
-            raise WrongKeyError(f"{path} holds a {found}, but this needs a faceveil {cls.kind}. Name the other file.")
+            raise WrongKeyError(f"{name} holds a {found}, but this needs a faceveil {cls.kind}. Give the other one.")
         return key
 
     def __eq__(self, other: object) -> bool:

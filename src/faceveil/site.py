@@ -1,17 +1,20 @@
 """A site: one folder with a profile and a vault, whose keys live elsewhere."""
 
-import json
+import os
 import secrets
-from functools import cached_property
-from itertools import chain
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
-from faceveil.errors import FormatError, InputError, TamperedError, WrongKeyError
-from faceveil.files import PathLike, config_folder, read_bytes, write_bytes
+from faceveil.errors import ConflictError, Error, FormatError, InputError, StorageError, WrongKeyError, report_damage
+from faceveil.files import PathLike, sweep
 from faceveil.key_ring import KeyRing
 from faceveil.keys import Key
-from faceveil.site_key import storage_key
+from faceveil.locks import locked
+from faceveil.secret import is_key_content
+from faceveil.site_folder import VERSION, SiteFolder, read_description, write_description
+from faceveil.site_key import KeyWrapper, storage_key
 from faceveil.vault.storage_key import StorageKey
 from faceveil.vault.wire import is_server
 
@@ -21,13 +24,11 @@ if TYPE_CHECKING:
     from faceveil.vault import Vault
     from faceveil.vault.store import Store
 
-_VERSION = 1
-_PLACES = ("key", "storage_key", "vault")  # in site.json; a relative path starts at the site's folder
-_MAX_BYTES = 65_536
+T = TypeVar("T")
 
 
-class Site:
-    """`key` and `storage_key` name files, and `vault` a file or URL. They default to what site.json says.
+class Site(SiteFolder):
+    """`key` and `storage_key` are files or their content, and `vault` a file or URL. site.json gives the defaults.
 
     A client's machine needs the profile and the site key. A server's host needs only the storage key.
     """
@@ -37,126 +38,95 @@ class Site:
         folder: PathLike,
         *,
         key: PathLike | None = None,
-        vault: str | None = None,
+        vault: PathLike | None = None,
         token: str | None = None,
         storage_key: PathLike | None = None,
     ) -> None:
-        self.folder = Path(folder)
-        self.profile_file = self.folder / "profile.safetensors"
-        self.description_file = self.folder / "site.json"
-        self._key, self._vault, self._token, self._storage_key = key, vault, token, storage_key
-
-    @property
-    def vault(self) -> str:
-        return self._vault or self._place("vault") or str(self.folder / "vault.db")
-
-    @property
-    def key_file(self) -> Path:
-        return Path(self._key or self._place("key") or self.key_folder / "site.key")
-
-    @property
-    def storage_key_file(self) -> Path:
-        return Path(self._storage_key or self._place("storage_key") or self.key_folder / "storage.key")
-
-    @property
-    def key_folder(self) -> Path:
-        return config_folder() / self._description["id"]
+        super().__init__(folder, key=key, vault=vault, storage_key=storage_key)
+        self._token = token
+        self._unfinished_file = self.folder / "site.json.unfinished"
 
     @property
     def has_site_key(self) -> bool:
-        return self.profile_file.exists() and self.key_file.exists()
+        if is_key_content(self._key):
+            return True
+        return self.description_file.exists() and self.profile_file.exists() and os.access(self.key_file, os.R_OK)
 
     def profile(self) -> "Profile":
         from faceveil.profile import Profile
 
-        if not self.profile_file.exists():
-            if self.description_file.exists():
-                raise FormatError(f"{self.folder} holds no profile, as on a server's host. Run this on a client.")
+        if not self.description_file.exists() and not (self._key and self._vault and self.profile_file.exists()):
             raise self._missing()
+        if not self.profile_file.exists():
+            raise FormatError(f"{self.folder} holds no profile, as on a server's host. Run this on a client.")
         return Profile.load(self.profile_file)
 
+    def site_key(self) -> Key:
+        return Key.load(self._key or self.key_file)
+
+    def retired_keys(self) -> list[Key]:
+        return ring.retired() if (ring := self._ring()) and self.has_site_key else []
+
+    def storage_key(self) -> StorageKey:
+        """Where its file is lost, the site key makes it again."""
+        if not self._storage_key and self.has_site_key and (is_key_content(self._key) or not self._has_storage_file()):
+            return storage_key(self.site_key())
+        return StorageKey.load(self._storage_key or self.storage_key_file)
+
     def check_unused(self) -> None:
-        """Refuse to go on where creating the site would replace anything."""
+        """Refuse to go on where creating the site would replace anything but what an unfinished init left."""
+        from faceveil.vault.location import file_of
+
         if self._vault and is_server(self._vault):
             raise InputError("A site starts with a file or a PostgreSQL URL as its vault. Serve it after init.")
-        paths = [self.description_file, self.profile_file, Path(self._vault or self.folder / "vault.db"), self._key]
+        if is_key_content(self._key):
+            raise InputError("init makes a new key, so --key (FACEVEIL_KEY) must name a new file. Unset it.")
+        paths = [self.description_file, self._key and self.key_file]
+        if not self._unfinished_file.exists():
+            paths += [self.profile_file, file_of(self._vault or self.folder / "vault.db")]
+        elif self._key and read_description(self._unfinished_file).get("key") == str(self.key_file.resolve()):
+            paths.pop()
         for path in paths:
-            if path is not None and Path(path).exists():
+            if path and os.path.lexists(path):
                 raise InputError(
                     f"{path} already exists, and init never overwrites. Choose another place for the site."
                 )
 
     def create(self, profile: "Profile") -> None:
-        """Write a new site key, the profile and an empty vault."""
-        from faceveil.client import Client
-        from faceveil.vault.database import without_password
-
+        """Write a new site key, the profile and an empty vault. If it is cut off, running it again finishes it."""
         self.check_unused()
-        self._description = {
-            "version": _VERSION,
-            "id": secrets.token_hex(8),
-            "key": self._key and str(Path(self._key).resolve()),
-            "vault": self._vault and without_password(self._vault),
-        }
-        key = Key.generate()
-        key.save(self.key_file)
         try:
-            Client(profile, key, self.vault).close()
-        except WrongKeyError:
-            self.key_file.unlink()
-            raise InputError("That database already holds a vault, and init never overwrites. Use another.") from None
-        except Exception:
-            self.key_file.unlink()
-            raise
-        storage_key(key).save(self.storage_key_file)
-        profile.save(self.profile_file)
-        self.describe_in(self.folder, overwrite=False)
-
-    def describe_in(self, folder: Path, places: dict[str, str | None] | None = None, *, overwrite: bool) -> None:
-        """Write this site's site.json into a folder, with some of its places changed."""
-        content = self._description | (places or {})
-        write_bytes(folder / self.description_file.name, json.dumps(content, indent=2).encode(), overwrite=overwrite)
-        if folder == self.folder:
-            self._description = content
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"Cannot make {self.folder}: {error.strerror}. Check the path.") from None
+        with locked(self.folder / ".init.lock") as held:
+            if not held:
+                raise ConflictError(f"Another init is making {self.folder}. Let it finish.")
+            self.check_unused()
+            try:
+                self._create(profile)
+            finally:
+                del self._description
 
     def client(self) -> "Client":
         from faceveil.client import Client
 
-        profile, current = self.profile(), self._ring.current()
-        for key in chain([current], self._ring.waiting()):
-            try:
-                client = Client(profile, key, self.vault, token=self._token, create=False)
-            except WrongKeyError as error:
-                refusal = error
-                continue
-            if key != current:
-                self._ring.install(key, old=current)
-            return client
-        raise refusal
-
-    def storage_key(self) -> StorageKey:
-        """Where its file is lost, the site key makes it again."""
-        if not self._storage_key and not self.storage_key_file.exists() and self.has_site_key:
-            self._ring.write_storage_key(self._ring.current())
-        return StorageKey.load(self.storage_key_file)
-
-    def check_database(self) -> None:
-        if is_server(self.vault):
-            raise InputError("This needs the database, not its server. Run it on the server's host, or give --vault.")
+        self.sweep()
+        profile = self.profile()
+        return self._opened(lambda key: Client(profile, key, self.vault, token=self._token, create=False))
 
     def store(self) -> "Store":
         """The database, opened with the storage key alone."""
         from faceveil.vault.store import Store
 
         self.check_database()
-        try:
-            return Store(self.vault, self.storage_key())
-        except WrongKeyError:
-            if self._storage_key or not self.has_site_key:
-                raise
-        self.client().close()  # finishes a rotation that was cut off, and proves the site key
-        self._ring.write_storage_key(self._ring.current())
-        return Store(self.vault, self.storage_key())
+        self.sweep()
+        if self._storage_key or not self.has_site_key:
+            return Store.open(self.vault, self.storage_key())
+        store = self._opened(lambda key: Store.open(self.vault, storage_key(key)))
+        if (ring := self._ring()) and self.is_own_vault():
+            self._mend_storage_key(ring, store.sealer.key_id)
+        return store
 
     def keyless_vault(self) -> "Vault":
         """The database or its server, for work that needs no site key."""
@@ -168,42 +138,173 @@ class Site:
 
         return SqlVault(self.store())
 
-    def retired_keys(self) -> list[Path]:
-        return self._ring.retired_files()
-
     def rotate_key(self) -> Path:
         """Move the vault to a new site key. Returns the file that keeps the old key, which backups still need."""
-        with self.client() as client:
-            old, new = self._ring.current(), Key.generate()
-            self._ring.add_waiting(new)
-            try:
-                client.rotate_key(new)
-            except (InputError, TamperedError, WrongKeyError):
-                self._ring.drop_waiting(new)  # refused, so the vault is certainly not under it
-                raise
-            return self._ring.install(new, old=old)
+        from faceveil.client import needs_database
+        from faceveil.key_rotation import rotate_site_key
+        from faceveil.vault.purge import UnpurgedError, purge
 
-    @property
-    def _ring(self) -> KeyRing:
-        return KeyRing(self.key_file, self.storage_key_file)
+        if is_server(self.vault):
+            raise needs_database("rotate-key")
+        self.client().close()
+        if (ring := self._ring()) is None:
+            raise InputError("rotate-key needs the site key as a file, to put the new key in. Name one with --key.")
+        with ring.locked() as held:
+            if not held:
+                raise ConflictError("Another command is changing this site's key. Let it finish; nothing is stuck.")
+            with closing(self._settled(ring)) as store:
+                self._check_live(ring, store)
+                old, new = ring.current(), Key.generate()
+                store.mark(next_key_id=storage_key(new).id)
+                ring.add_waiting(new)
+                try:
+                    rotated, junk = rotate_site_key(store, KeyWrapper(old), new)
+                except BaseException:
+                    with suppress(Error):  # only the vault knows whether the commit got through
+                        self._settled(ring).close()
+                    raise
+                ring.install(new)
+                try:
+                    purge(rotated.database, rotated.sealer)
+                except UnpurgedError as error:
+                    raise UnpurgedError(f"The new site key is {ring.site_file}; back it up. {error}") from None
+        report_damage(junk)
+        return ring.retired_file(old)
 
-    def _place(self, name: str) -> str | None:
-        place = self._description.get(name)
-        return place if not place or "://" in place else str(self.folder / place)
+    def sweep(self) -> None:
+        """Remove the hidden drafts that killed commands left."""
+        sweep(self.home_of_drafts)
+        if self.description_file.exists():
+            for folder in {self.key_file.resolve().parent, self.storage_key_file.parent}:
+                sweep(folder)
 
-    def _missing(self) -> FormatError:
-        return FormatError(f"There is no site in {self.folder}. Name one with --site, or make one with faceveil init.")
+    def _create(self, profile: "Profile") -> None:
+        """site.json comes last. Until then its draft tells a second try which key and vault are its own."""
+        from faceveil.client import Client
+        from faceveil.vault.location import without_password
+        from faceveil.vault.store import discard_unused
 
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        if not self.description_file.exists():
-            raise self._missing()
+        resumed = self._unfinished_file.exists()
+        self._description = {
+            "version": VERSION,
+            "id": read_description(self._unfinished_file)["id"] if resumed else secrets.token_hex(8),
+            "key": str(Path(self._key).resolve()) if self._key else None,
+            "vault": without_password(self._vault) if self._vault else None,
+        }
+        write_description(self._unfinished_file, self._description, overwrite=True)
+        if not (reused := resumed and self.key_file.exists()):
+            Key.generate().save(self.key_file)
+        key = self.site_key()
         try:
-            content = json.loads(read_bytes(self.description_file, kind="site description", limit=_MAX_BYTES))
-            if content["version"] != _VERSION:
-                raise FormatError(f"{self.description_file} has a format version unknown here. Upgrade faceveil.")
-            bytes.fromhex(content["id"])
-            places = {name: content[name] and str(content[name]) for name in _PLACES if name in content}
-            return {"version": _VERSION, "id": content["id"], **places}
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise FormatError(f"{self.description_file} is damaged. Restore it from a backup.") from None
+            if reused:
+                discard_unused(self.vault, storage_key(key))
+            Client(profile, key, self.vault).close()
+        except (WrongKeyError, InputError, FormatError) as error:
+            if not reused:
+                self.key_file.unlink()
+                self._unfinished_file.unlink()
+            if isinstance(error, WrongKeyError):
+                raise InputError(
+                    "That database already holds a vault, and init never overwrites. Use another."
+                ) from None
+            raise
+        storage_key(key).save(self.storage_key_file, overwrite=resumed)
+        profile.save(self.profile_file)
+        KeyRing(self.key_file.resolve(), self.storage_key_file).set_home(self.folder, self.id)
+        self.describe_in(self.folder, {}, overwrite=False)
+        self._unfinished_file.unlink()
+
+    def _ring(self) -> KeyRing | None:
+        """None where the key was given as content, or there is no site.json."""
+        if is_key_content(self._key) or not self.description_file.exists():
+            return None
+        return KeyRing(self.key_file.resolve(), self.storage_key_file)
+
+    def _opened(self, open_with: Callable[[Key], T]) -> T:
+        """Opens with the key that the vault is under, and finishes a rotation that was cut off."""
+        if (ring := self._ring()) is None:
+            return open_with(self.site_key())
+        key, opened = _with_vaults_key(ring, open_with)
+        self._home(ring)
+        if ring.waiting():
+            with suppress(Error), ring.locked() as held:
+                if held and not is_server(self.vault):
+                    self._settled(ring).close()
+                elif held and key in ring.waiting() and self.is_own_vault():
+                    ring.install(key)
+        return opened
+
+    def _settled(self, ring: KeyRing) -> "Store":
+        """The database, once each waiting key is installed or dropped. The caller holds the ring's lock."""
+        from faceveil.vault.store import Store
+
+        def open_when_quiet(key: Key) -> tuple[Store, str | None]:
+            store = Store.open(self.vault, storage_key(key))
+            try:
+                with store.writing(0) as (connection, _):  # PostgreSQL may still be committing a killed rotation
+                    return store, store.header(connection).next_key_id
+            except BaseException:
+                store.close()
+                raise
+
+        key, (store, announced) = _with_vaults_key(ring, open_when_quiet)
+        with suppress(InputError):
+            self._check_live(ring, store)
+            for waiting in ring.waiting():
+                if waiting == key:
+                    ring.install(key)
+                else:  # unless this vault shows that it was never used, some other copy may be under it
+                    ring.drop_waiting(waiting, keep=storage_key(waiting).id != announced)
+        return store
+
+    def _home(self, ring: KeyRing) -> SiteFolder:
+        """The site that the key serves: this one, unless it is a copy of a folder that is still there."""
+        if (recorded := ring.home()) is not None:
+            with suppress(Error):
+                if (home := SiteFolder(recorded[0])).id == recorded[1]:
+                    return home
+        ring.set_home(self.folder, self.id)
+        return SiteFolder(self.folder)
+
+    def _check_live(self, ring: KeyRing, store: "Store") -> None:
+        """Only the vault in daily use may retire the key, since that vault would be left without one."""
+        from faceveil.vault.location import file_of, same_place, without_password
+
+        home = self._home(ring)
+        live = home.own_vault
+        if not is_server(live) and same_place(live, self.vault):
+            return
+        elsewhere = is_server(live) or ((file := file_of(live)) is not None and not file.exists())
+        if elsewhere and not store.header().spare:
+            return
+        raise InputError(
+            f"The key {ring.site_file} serves the vault {live if is_server(live) else without_password(live)} of the "
+            f"site {home.folder}, and {store.database.name} is a copy. Rotating it would retire the key in use. "
+            f"Rotate that vault; or if this one has taken its place, name it in {home.description_file}."
+        )
+
+    def _has_storage_file(self) -> bool:
+        return self.description_file.exists() and self.storage_key_file.exists()
+
+    def _mend_storage_key(self, ring: KeyRing, needed: str) -> None:
+        with suppress(Error):
+            if StorageKey.load(ring.storage_file).id == needed:
+                return
+        with suppress(StorageError), ring.locked() as held:
+            if held and (key := storage_key(ring.current())).id == needed:
+                key.save(ring.storage_file, overwrite=True)
+
+
+def _with_vaults_key(ring: KeyRing, open_with: Callable[[Key], T]) -> tuple[Key, T]:
+    key = ring.current()
+    while True:
+        try:
+            return key, open_with(key)
+        except WrongKeyError as error:
+            # In this order, a key that another command is installing is always in one of the two.
+            candidates = {storage_key(one).id: one for one in [*ring.waiting(), ring.current()]}
+            if error.needed not in candidates or candidates[error.needed] == key:
+                files = [ring.retired_file(one) for one in ring.retired() if storage_key(one).id == error.needed]
+                hint = f" That is the retired {files[0]}: give it with --key, or use faceveil restore." if files else ""
+                raise WrongKeyError(f"{error}{hint}", error.needed) from None
+            key = candidates[error.needed]

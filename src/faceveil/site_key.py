@@ -1,9 +1,8 @@
 """What only the holder of the site key can do: wrap and unwrap record keys, and derive the storage key."""
 
 from faceveil.aead import Box
-from faceveil.errors import TamperedError
 from faceveil.keys import Key
-from faceveil.secret import derive
+from faceveil.secret import KEY_BYTES, derive
 from faceveil.vault.storage_key import StorageKey
 
 
@@ -20,8 +19,7 @@ class KeyWrapper:
     def wrap(self, record_key: bytes, subject: str) -> bytes:
         return self._box.seal(record_key, subject.encode())
 
-    def unwrap(self, wrapped: bytes, subject: str) -> bytes:
+    def unwrap(self, wrapped: bytes, subject: str) -> bytes | None:
+        """None unless this site wrapped a key for this subject."""
         record_key = self._box.open(wrapped, subject.encode())
-        if record_key is None:
-            raise TamperedError(f"The key stored for {subject!r} was not wrapped for them by this site. Renew them.")
-        return record_key
+        return record_key if record_key is not None and len(record_key) == KEY_BYTES else None

@@ -1,7 +1,7 @@
 """What passes between a client and a vault: protected templates, key tickets and decisions."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Decision:
 
     matched: bool
     score: float | None  # None where a server withholds it
+    threshold: float | None = field(default=None, compare=False)  # the one that decided
 
     def __bool__(self) -> bool:
         return self.matched

@@ -45,7 +45,7 @@ def test_a_stored_vault_still_opens_whole(vault):
         assert client.verify("holder", VECTOR, record_key=fv.Key(bytes(32)))
         assert [one.subject for one in client.enrolments() if one.revoked] == ["revoked"]
     with (
-        closing(Store(vault, StorageKey.load(STORED / "storage.key"))) as store,
+        closing(Store.open(vault, StorageKey.load(STORED / "storage.key"))) as store,
         store.database.connect() as connection,
     ):
         assert tokens.authenticate(connection, store.sealer, ANSWERS["token"]).scope == "verify"

@@ -29,7 +29,7 @@ class Rig:
         return self.url
 
     def store(self):
-        return closing(Store(self.location, storage_key(self.key)))
+        return closing(Store.open(self.location, storage_key(self.key)))
 
     def token(self, scope="admin", scores=False):
         with self.store() as store:
@@ -49,6 +49,15 @@ class Rig:
 
     def rows(self):
         return self.sql("SELECT * FROM faceveil_records ORDER BY id")
+
+
+def vault_of(client):
+    return client._sessions.current.vault
+
+
+def record_key(client, subject):
+    protector, vault = client._sessions.current
+    return protector.record_key(subject, vault.ticket(subject), None)
 
 
 def run_sql(location, statement, values=None):

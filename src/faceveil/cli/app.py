@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import warnings
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
@@ -13,7 +14,7 @@ from faceveil import __version__
 from faceveil.cli.arguments import CheckedCommand, refuse_loose_vector
 from faceveil.cli.output import note
 from faceveil.cli.streams import plain_streams
-from faceveil.errors import Error
+from faceveil.errors import DamageWarning, Error
 
 EXIT_ERROR = 2
 
@@ -91,7 +92,9 @@ def _faceveil(
 
 
 def run(arguments: list[str]) -> int:
-    with plain_streams(arguments):
+    with plain_streams(arguments), warnings.catch_warnings():
+        warnings.simplefilter("always", DamageWarning)
+        warnings.showwarning = lambda message, *_: note(f"Warning: {message}")
         try:
             refuse_loose_vector(arguments)
             typer.main.get_command(app).main(arguments, prog_name="faceveil")

@@ -9,11 +9,11 @@ import typer
 
 from faceveil import deployment
 from faceveil.cli.host import group, with_host
-from faceveil.cli.output import JsonOption, emit
-from faceveil.errors import InputError
+from faceveil.cli.output import JsonOption, emit, note
+from faceveil.errors import DamageWarning, InputError
 from faceveil.site import Site
 from faceveil.vault import deletions as lists
-from faceveil.vault.backup import copy_vault
+from faceveil.vault.purge import purge
 
 deletions = group(
     "Keep a list of deletions outside the vault, and apply it to a restored one.\n\n"
@@ -27,10 +27,15 @@ ListArgument = Annotated[Path, typer.Argument(help="The list's file.", show_defa
 def backup(site: Site, file: Annotated[Path, typer.Argument(help="A new file.", show_default=False)]) -> None:
     """Copy the vault as it stands, tokens and events included, while servers keep running. The copy holds no key.
 
+    The exit code is 1 if any row is damaged.
+
     Example: faceveil backup monday.db --site site/
     """
-    with closing(site.store()) as store:
-        print(f"Wrote {copy_vault(store, file):,} subjects to {file}.")
+    copied = deployment.back_up(site, file)
+    print(f"Wrote {copied.subjects:,} subjects to {file}.")
+    if copied.damaged_rows:
+        note(f"{DamageWarning(copied.damaged_rows)} This backup cannot bring them back, so keep your earlier ones.")
+        raise typer.Exit(1)
 
 
 @with_host
@@ -54,8 +59,14 @@ def restore(
             "A backup still holds the people and tokens that were deleted or revoked since. "
             "Give either --deletions FILE, to take them out, or --no-deletions."
         )
-    subjects, applied = deployment.restore(site, file, deletions_file)
+    restored = deployment.restore(site, file, deletions_file)
+    subjects, applied = restored.subjects, restored.applied
     emit(as_json, {"subjects": subjects} | asdict(applied), f"Restored {subjects:,} subjects. {_summary(applied)}")
+    if restored.damaged:
+        note(
+            f"Left out {restored.damaged:,} damaged rows of the backup. Enrol those people again, or use an older one."
+        )
+        raise typer.Exit(1)
 
 
 @deletions.command()
@@ -78,7 +89,8 @@ def apply(site: Site, file: ListArgument, as_json: JsonOption = False) -> None:
     Example: faceveil deletions apply deletions.json --site site/
     """
     with closing(site.store()) as store:
-        applied = lists.apply(store, lists.load(store, file))
+        applied = deployment.apply_deletions(site, store, file)
+        purge(store.database, store.sealer)
     emit(as_json, asdict(applied), _summary(applied))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -35,21 +36,24 @@ def enroll(
         Path | None, typer.Option("--from", help="Enrol everyone in a table, or in a folder with a subfolder each.")
     ] = None,
     restart: Annotated[
-        bool, typer.Option("--restart", help="With --from, ignore the checkpoint: deleted people come back.")
+        bool, typer.Option("--restart", help="With --from, enrol deleted people again, and ignore the checkpoint.")
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="With --from, renew those who are enrolled, as from a corrected table.")
     ] = False,
     hand_key: HandKeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Enrol one person, or everyone in a table. Nobody is ever overwritten.
+    """Enrol one person, or everyone in a table. Only --replace overwrites anyone.
 
-    With --from, the exit code is 1 if any row or file was skipped.
+    With --from, deleted people are skipped, and the exit code is 1 if any row or file was bad.
 
     Example: faceveil enroll alice a1.npy a2.npy --site site/
     """
     with site.client() as client:
         if table is not None and subject is None and hand_key is None:
-            _enroll_all(client, source, table, restart, as_json)
-        elif table is None and subject is not None and faces:
+            _enroll_all(client, source, table, as_json, restart=restart, replace=replace)
+        elif table is None and subject is not None and faces and not replace:
             _store(client.enroll, subject, read_faces(faces, source, client.profile, subject), hand_key)
             emit(as_json, {"enrolled": 1}, f"Enrolled {subject}.")
         else:
@@ -64,13 +68,17 @@ def renew(
     subject: SubjectArgument,
     faces: Annotated[list[Path], typer.Argument(help=_FACES_HELP, show_default=False)],
     hand_key: HandKeyOption = None,
+    store_key: Annotated[
+        bool, typer.Option("--store-key", help="Let the vault hold the key of someone who holds their own.")
+    ] = False,
 ) -> None:
     """Replace a person's template with one from new captures, under a new key.
 
     Example: faceveil renew alice a3.npy --site site/
     """
     with site.client() as client:
-        _store(client.renew, subject, read_faces(faces, source, client.profile, subject), hand_key)
+        renew = partial(client.renew, store_key=store_key)
+        _store(renew, subject, read_faces(faces, source, client.profile, subject), hand_key)
     print(f"Renewed {subject}.")
 
 
@@ -111,20 +119,27 @@ def _store(write: Callable[..., None], subject: str, vectors: Array, hand_key: P
     note(f"Give {hand_key} to the person, and keep no copy. They need it to be verified.")
 
 
-def _enroll_all(client: Client, source: Source, path: Path, restart: bool, as_json: bool) -> None:
+def _enroll_all(client: Client, source: Source, path: Path, as_json: bool, *, restart: bool, replace: bool) -> None:
     skipped: list[Path] = []
     if path.is_dir():
-        outcome = client.enroll_many(source.read(path, client.profile.model, skipped))
+        outcome = client.enroll_many(source.read(path, client.profile.model, skipped), restart=restart, replace=replace)
     else:
-        outcome = client.enroll_table(path, restart=restart, read=source.batches)
+        outcome = client.enroll_table(path, restart=restart, replace=replace, read=source.batches)
     for row, reason in outcome.bad_rows.items():
         note(f"Skipped {path}, row {row}: {reason}.")
-    lines = [f"Enrolled {outcome.enrolled:,} people."]
+    lines = [f"Enrolled {outcome.enrolled:,} people" + (f", and renewed {outcome.replaced:,}." if replace else ".")]
     if outcome.done_before:
-        lines.append(f"An earlier run on this table handled {outcome.done_before:,}; --restart goes over them again.")
+        lines.append(f"An earlier run on this table handled {outcome.done_before:,}.")
     if existing := outcome.already_enrolled:
-        names = ", ".join(existing[:_LISTED]) + (", ..." if len(existing) > _LISTED else "")
-        lines.append(f"{len(existing):,} were already enrolled, and are unchanged: {names}")
+        lines.append(f"{len(existing):,} were already enrolled, and are unchanged: {_some(existing)}")
+        lines.append(
+            "They are revoked or hold their own key, so renew each by name."
+            if replace
+            else "If these vectors correct theirs, add --replace."
+        )
+    if outcome.deleted:
+        lines.append(f"Skipped {len(outcome.deleted):,} who were deleted: {_some(outcome.deleted)}")
+        lines.append(f"Remove them from {path} too. To bring one back, enrol them by name; for all, add --restart.")
     if outcome.bad_rows:
         lines.append(f"Skipped {len(outcome.bad_rows):,} bad rows. Mend them in a table of their own, and enrol that.")
     if skipped:
@@ -132,3 +147,7 @@ def _enroll_all(client: Client, source: Source, path: Path, restart: bool, as_js
     emit(as_json, asdict(outcome) | {"skipped_files": list(map(str, skipped))}, "\n".join(lines))
     if outcome.bad_rows or skipped:
         raise typer.Exit(1)
+
+
+def _some(subjects: list[str]) -> str:
+    return ", ".join(subjects[:_LISTED]) + (", ..." if len(subjects) > _LISTED else "")

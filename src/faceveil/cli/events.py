@@ -1,4 +1,4 @@
-"""Commands on a server's event log: events and prune-events."""
+"""Commands on the event log: events and prune-events."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -20,7 +20,7 @@ from faceveil.vault.sql import SqlVault
 def events(
     site: Site,
     subject: Annotated[str | None, typer.Option(help="Only events about this person.")] = None,
-    token_id: Annotated[str | None, typer.Option(help="Only events by the token with this id.")] = None,
+    token_id: Annotated[str | None, typer.Option(help="Only events by the token with this id, or 'direct'.")] = None,
     since: Annotated[datetime | None, typer.Option(help="Only events from this time on, in UTC.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the latest to show.")] = 100,
     as_json: JsonOption = False,

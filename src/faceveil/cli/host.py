@@ -1,6 +1,5 @@
 """The options of commands that work on the database with the storage key, as on a server's host."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,8 +8,8 @@ from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, VaultOptio
 from faceveil.site import Site
 
 StorageKeyOption = Annotated[
-    Path | None,
-    typer.Option("--storage-key", envvar="FACEVEIL_STORAGE_KEY", help="The storage key's file, if not the site's own."),
+    str | None,
+    typer.Option("--storage-key", envvar="FACEVEIL_STORAGE_KEY", help="The storage key's file or its content."),
 ]
 
 

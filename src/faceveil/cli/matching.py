@@ -35,9 +35,8 @@ def verify(
     with site.client() as client:
         held = None if record_key is None else Key.load(record_key)
         decision = client.verify(subject, read_faces([probe], source, client.profile), record_key=held)
-    threshold = client.profile.threshold
-    detail = "" if decision.score is None else f" (score {decision.score:.4f}, threshold {threshold:.4f})"
-    emit(as_json, asdict(decision), _VERDICTS[decision.matched] + detail)
+    detail = "" if decision.score is None else f" (score {decision.score:.4f}, threshold {decision.threshold:.4f})"
+    emit(as_json, {"matched": decision.matched, "score": decision.score}, _VERDICTS[decision.matched] + detail)
     raise typer.Exit(0 if decision else 1)
 
 

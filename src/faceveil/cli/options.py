@@ -22,8 +22,8 @@ _MOST_BAD_ROWS = 0.1  # beyond this share, the rows that remain may not stand fo
 
 SiteOption = Annotated[Path, typer.Option("--site", envvar="FACEVEIL_SITE", help="The site's folder.")]
 KeyOption = Annotated[
-    Path | None,
-    typer.Option("--key", envvar="FACEVEIL_KEY", help="The site key's file, if not in your config folder."),
+    str | None,
+    typer.Option("--key", envvar="FACEVEIL_KEY", help="The site key's file or its content, if not the site's own."),
 ]
 VaultOption = Annotated[
     str | None,

@@ -8,7 +8,7 @@ import typer
 from faceveil import deployment
 from faceveil.cli.host import group, with_host
 from faceveil.site import Site
-from faceveil.vault.database import file_of
+from faceveil.vault.location import file_of
 
 prepare = group(
     "Write the files for a server's host or a client's machine.\n\n"

@@ -9,6 +9,7 @@ from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, Source, Va
 from faceveil.cli.output import JsonOption, emit, percent
 from faceveil.errors import InputError
 from faceveil.fitting import profiles
+from faceveil.paths import shown
 from faceveil.profile import Profile
 from faceveil.schemes import PolyProtect
 from faceveil.site import Site
@@ -112,7 +113,7 @@ def calibrate(
 
 def describe(profile: Profile) -> str:
     found = profile.calibration
-    stages = [f"erase {', '.join(profile.eraser.attributes)} ({profile.eraser.name})"] if profile.eraser else []
+    stages = [f"erase {shown(', '.join(profile.eraser.attributes))} ({profile.eraser.name})"] if profile.eraser else []
     stages += ["remove the mean"] * (profile.mean is not None) + [profile.scheme.name]
     lines = [f"Profile: {profile.dimension} dimensions; {', then '.join(stages)}.", f"Threshold: {found.threshold:.4f}"]
     if found.fmr is None:
@@ -123,7 +124,9 @@ def describe(profile: Profile) -> str:
     if found.tmr is not None:
         lines.append(f"It accepts {percent(found.tmr)} of their same-person pairs.")
     if found.worst_group_fmr is not None:
-        lines.append(f"Worst group: FMR {percent(found.worst_group_fmr)} between people with {found.worst_group}.")
+        lines.append(
+            f"Worst group: FMR {percent(found.worst_group_fmr)} between people with {shown(found.worst_group)}."
+        )
     return "\n".join(lines)
 
 

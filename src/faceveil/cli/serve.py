@@ -43,7 +43,7 @@ def serve(
 
     listener = process.Listener(host, port, tls_cert, tls_key, behind_tls_proxy)
     site.store().close()  # a bad vault or key fails here, with its reason, and not in every worker
-    process.serve(site.vault, site.storage_key_file, listener, Limit(max_failures, failure_window), workers)
+    process.serve(site.vault, site.storage_key(), listener, Limit(max_failures, failure_window), workers)
 
 
 @with_site

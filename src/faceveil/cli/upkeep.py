@@ -1,28 +1,40 @@
 """Commands on the whole vault: list, rotate-key and repair."""
 
+import warnings
 from dataclasses import asdict
 
+import typer
+
 from faceveil.cli.options import with_site
-from faceveil.cli.output import JsonOption, emit, table
+from faceveil.cli.output import JsonOption, emit, note, table
+from faceveil.errors import DamageWarning
 from faceveil.site import Site
+from faceveil.vault import Enrolment
 
 
 @with_site
 def list_subjects(site: Site, as_json: JsonOption = False) -> None:
-    """Show who is enrolled.
+    """Show who is enrolled. The exit code is 1 if any row is damaged.
 
     Example: faceveil list --site site/
     """
-    with site.client() as client:
+    with site.client() as client, warnings.catch_warnings(record=True) as caught:
         everyone = sorted(client.enrolments(), key=lambda enrolment: enrolment.subject)
     if as_json:
         emit(as_json, [asdict(one) | {"changed": one.changed.isoformat()} for one in everyone], "")
-        return
+    else:
+        print(_described(everyone))
+    if damage := [str(one.message) for one in caught if one.category is DamageWarning]:
+        note(f"Warning: {damage[0]}")
+        raise typer.Exit(1)
+
+
+def _described(everyone: list[Enrolment]) -> str:
     rows = [
         (one.subject, "revoked" if one.revoked else "holds own key" if one.holds_key else "active", one.changed.date())
         for one in everyone
     ]
-    print(table(("subject", "status", "changed"), rows) if rows else "Nobody is enrolled.")
+    return table(("subject", "status", "changed"), rows) if rows else "Nobody is enrolled."
 
 
 @with_site
@@ -39,7 +51,7 @@ def rotate_key(site: Site) -> None:
 
 @with_site
 def repair(site: Site) -> None:
-    """Remove the rows that were altered or swapped, so that the others can be listed and searched.
+    """Remove the rows that were altered, swapped or stored with a junk key. A restore still brings them back.
 
     Example: faceveil repair --site site/
     """

@@ -1,6 +1,7 @@
 """Gathering each person's rows from anywhere in a table, in bounded memory and with nothing raw written to disk."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -28,16 +29,19 @@ class TablePlan:
         self._read, self._name = read, name
         self._kept: list[Rows] | None = []  # a small table is read only once
         self._hashes: list[Array] = []
-        self._row_bytes, size, fingerprint = 1, 0, hashlib.sha256()
+        self._row_bytes, size, fingerprint, checksum = 1, 0, hashlib.sha256(), 0
         with progress(f"Reading {name}") as advance:
             for rows in read():
                 self._hashes.append(_hashes(rows))
                 fingerprint.update("".join(f"{subject}\0" for subject in rows.subjects.tolist()).encode())
+                with np.errstate(over="ignore"):
+                    checksum = zlib.crc32(np.ascontiguousarray(rows.vectors, "<f4").data, checksum)
                 self._row_bytes, size = rows.vectors.shape[1] * rows.vectors.itemsize, size + rows.vectors.nbytes
                 self._kept = [*self._kept, rows] if self._kept is not None and size <= HELD_BYTES else None
                 advance(len(rows.subjects))
-        # The ids and their order name the table, so exporting it again, in any format, keeps its checkpoint.
-        self.source = fingerprint.hexdigest()
+        # Its ids and vectors name the table, so exporting it again, in any format, keeps its checkpoint.
+        self.ids_source = fingerprint.hexdigest()  # all that a checkpoint of format version 1 goes by
+        self.source = f"{self.ids_source}-{checksum:08x}"
 
         backwards = np.concatenate([np.zeros(0, np.int64), *self._hashes])[::-1]
         _, from_end, person = np.unique(backwards, return_index=True, return_inverse=True)
@@ -45,8 +49,9 @@ class TablePlan:
         self._codes = np.argsort(np.argsort(-from_end))[person][::-1]
         self._last_rows = np.sort(len(backwards) - 1 - from_end)
 
-    def whole_people(self, start: int) -> Iterator[tuple[Rows, Array]]:
-        """All rows of the people from number `start` on, and each row's person number."""
+    def whole_people(self) -> Iterator[tuple[Rows, Array]]:
+        """All rows of some people at a time, and each row's person number."""
+        start = 0
         while start < self.people:
             stop = self.people
             while stop > start + 1 and self._kept is None and self._most_waiting(start, stop) > HELD_BYTES:

@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from faceveil.embeddings import Array, unit
+from faceveil.errors import report_damage
 from faceveil.keys import scheme_seeds
 from faceveil.parallel import map_threads
 from faceveil.progress import track
@@ -12,9 +13,8 @@ from faceveil.schemes import Rotation
 from faceveil.schemes.rotation import unrotate
 from faceveil.search.chunks import Chunk, cut, dots
 from faceveil.search.gallery import Gallery, check_top
-from faceveil.search.index import Index, unlocked
+from faceveil.search.index import Index
 from faceveil.search.results import Duplicate
-from faceveil.vault.scan import records_by_id
 
 _TILE_ROWS = 1024
 _SPARE_PAIRS = 200  # beyond twice `top`, to cover the first pass's rounding
@@ -28,14 +28,17 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
     def estimate(bare: Array, seeds: Array) -> tuple[Array, Array]:
         return unit(profile.scheme.estimate(bare, seeds)), seeds[:, :0]
 
-    index = gallery.index if isinstance(profile.scheme, Rotation) else Index(gallery.protector, gallery.store, estimate)
-    pairs = _shortlist(index.current(), 2 * top + _SPARE_PAIRS)
+    wrapper = gallery.protector.wrapper
+    view = (
+        gallery.index if isinstance(profile.scheme, Rotation) else Index(wrapper, gallery.store, estimate)
+    ).current()
+    pairs, damaged = _shortlist(view.chunks, 2 * top + _SPARE_PAIRS), set(view.damaged)
     found: dict[int, tuple[str, Array]] = {}
-    for page in records_by_id(gallery.store, np.unique(pairs).tolist()):
-        if (records := unlocked(gallery.protector, page)) is not None:
-            vectors = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))[0]
-            weighted = vectors * records.weights[:, None]
-            found.update(zip(records.ids.tolist(), zip(records.subjects, weighted, strict=True), strict=True))
+    for records in gallery.records(pairs, damaged):
+        vectors = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))[0]
+        weighted = vectors * records.weights[:, None]
+        found.update(zip(records.ids.tolist(), zip(records.subjects, weighted, strict=True), strict=True))
+    report_damage(damaged)
     duplicates = []
     for first, second in ((found[a], found[b]) for a, b in pairs.tolist() if a in found and b in found):
         names = sorted([first[0], second[0]])

@@ -1,15 +1,19 @@
 """Identification: shortlist in memory, then score the shortlist exactly as `verify` would."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from faceveil.calibration import Calibration
 from faceveil.embeddings import Array
-from faceveil.errors import InputError
+from faceveil.errors import InputError, report_damage
 from faceveil.parallel import map_threads
+from faceveil.paths import quoted
 from faceveil.progress import track
-from faceveil.protector import Protector
+from faceveil.protector import Protector, Unlocked, unlocked
 from faceveil.search import first_pass
 from faceveil.search.chunks import Chunk, cut
-from faceveil.search.index import Index, unlocked
+from faceveil.search.index import Index
 from faceveil.search.results import Candidate
 from faceveil.vault.scan import records_by_id
 from faceveil.vault.store import Store
@@ -23,25 +27,43 @@ _MARGIN_STEPS = 2.0
 class Gallery:
     def __init__(self, protector: Protector, store: Store) -> None:
         self.protector, self.store, scheme = protector, store, protector.profile.scheme
-        self.index = Index(protector, store, lambda bare, seeds: (bare, first_pass.extras(scheme, seeds)))
+        self.index = Index(protector.wrapper, store, lambda bare, seeds: (bare, first_pass.extras(scheme, seeds)))
 
-    def identify(self, probes: Array, top: int, fpir: float) -> list[list[Candidate]]:
+    def identify(self, probes: Array, top: int, fpir: float, calibration: Calibration) -> list[list[Candidate]]:
         check_top(top)
         if not 0 < fpir < 1:
             raise InputError(f"The false positive rate is a fraction between 0 and 1, found {fpir}. For 1% give 0.01.")
-        chunks = self.index.current()
-        if not chunks:
-            return [[] for _ in probes]
-        threshold = self.protector.profile.calibration.search_threshold(sum(len(chunk.ids) for chunk in chunks), fpir)
-        results = []
-        for start in track(range(0, len(probes), _PROBES_AT_ONCE), "Searching"):
+        view = self.index.current()
+        chunks, damaged = view.chunks, set(view.damaged)
+        threshold = self._threshold(calibration, view.header.sealed, sum(len(chunk.ids) for chunk in chunks), fpir)
+        results: list[list[Candidate]] = [] if chunks else [[] for _ in probes]
+        for start in track(range(0, len(probes) if chunks else 0, _PROBES_AT_ONCE), "Searching"):
             block = probes[start : start + _PROBES_AT_ONCE]
-            for scored in self._exact(block, *self._shortlist(block, chunks, top)):
+            for scored in self._exact(block, *self._shortlist(block, chunks, top), damaged):
                 best = sorted(scored, key=lambda found: (-found[1], found[0]))[:top]
                 results.append(
                     [Candidate(*found, None if threshold is None else found[1] >= threshold) for found in best]
                 )
+        report_damage(damaged)
         return results
+
+    def records(self, ids: Array, damaged: set[int]) -> Iterator[Unlocked]:
+        """Those of the rows that can still be searched. Any that are damaged are added to `damaged`."""
+        with self.store.database.connect() as connection:
+            for page in records_by_id(self.store, connection, np.unique(ids).tolist()):
+                found = unlocked(self.protector.wrapper, page)
+                damaged.update(page.damaged, found.junk)
+                if found.subjects:
+                    yield found
+
+    def _threshold(self, own: Calibration, sealed: bytes, size: int, fpir: float) -> float | None:
+        """The stricter of this client's and the vault's, which may have been calibrated since."""
+        if (threshold := own.search_threshold(size, fpir)) is None:
+            return None
+        settings = self.store.opened_settings(sealed)
+        rates, thresholds = np.reshape(settings.search_thresholds, (-1, 2)).T
+        published = Calibration(settings.threshold, rates=rates, thresholds=thresholds)
+        return max(threshold, published.search_threshold(size, fpir) or published.threshold)
 
     def _shortlist(self, probes: Array, chunks: list[Chunk], top: int) -> tuple[Array, Array]:
         """Pairs of a probe's number and a row id, among which are each probe's true `top`."""
@@ -68,11 +90,9 @@ class Gallery:
         kept = scores >= (last_of_top - margin)[numbers]
         return numbers[kept], ids[kept]
 
-    def _exact(self, probes: Array, numbers: Array, ids: Array) -> list[list[tuple[str, float]]]:
+    def _exact(self, probes: Array, numbers: Array, ids: Array, damaged: set[int]) -> list[list[tuple[str, float]]]:
         scored: list[list[tuple[str, float]]] = [[] for _ in probes]
-        for page in records_by_id(self.store, np.unique(ids).tolist()):
-            if (records := unlocked(self.protector, page)) is None:
-                continue
+        for records in self.records(ids, damaged):
             here, order = np.isin(ids, records.ids), np.argsort(records.ids)
             rows = order[records.ids[order].searchsorted(ids[here])]
             protected = self.protector.profile.protect(probes[numbers[here]], records.keys[rows])
@@ -84,4 +104,4 @@ class Gallery:
 
 def check_top(top: int) -> None:
     if not isinstance(top, int | np.integer) or top < 1:
-        raise InputError(f"top must be a whole number of at least 1, found {top!r}.")
+        raise InputError(f"top must be a whole number of at least 1, found {quoted(top)}.")

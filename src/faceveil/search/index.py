@@ -2,74 +2,70 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from sqlalchemy import Connection
 
 from faceveil.embeddings import Array
+from faceveil.forks import PerProcess
 from faceveil.keys import scheme_seeds
 from faceveil.parallel import map_threads
 from faceveil.progress import progress
-from faceveil.protector import Protector, with_stored_keys
+from faceveil.protector import Unlocked, unlocked
 from faceveil.schemes.rotation import unrotate
 from faceveil.search.chunks import Chunk, append, is_full, quantise, without
-from faceveil.template import template_values
-from faceveil.vault.scan import Page, changed_records, count_changed, removed_ids
+from faceveil.site_key import KeyWrapper
+from faceveil.vault.scan import changed_records, count_changed, removed_ids
 from faceveil.vault.store import Store
-
-
-class Unlocked(NamedTuple):
-    """Searchable records with their keys."""
-
-    ids: Array
-    subjects: list[str]
-    values: Array
-    weights: Array
-    keys: Array
-
 
 # Bare templates and their seeds, to the vectors and extras to keep.
 Encode = Callable[[Array, Array], tuple[Array, Array]]
 
 
-def unlocked(protector: Protector, page: Page) -> Unlocked | None:
-    """None if the page has only revoked records and keys that people hold."""
-    places, stored = with_stored_keys(page[1])
-    if not stored:
-        return None
-    templates = [template for _, template in stored]
-    weights = np.array([template.weight for template in templates], np.float32)
-    subjects = [subject for subject, _ in stored]
-    return Unlocked(np.array(page[0])[places], subjects, template_values(templates), weights, protector.unlock(stored))
+class View(NamedTuple):
+    """The vault at one moment."""
+
+    header: Any
+    chunks: list[Chunk]
+    damaged: frozenset[int]
 
 
 class Index:
-    def __init__(self, protector: Protector, store: Store, encode: Encode) -> None:
-        self._protector, self._store, self._encode = protector, store, encode
-        self._chunks: list[Chunk] = []
-        self._revision = 0
-        self._lock = threading.Lock()
+    def __init__(self, wrapper: KeyWrapper, store: Store, encode: Encode) -> None:
+        self._wrapper, self._store, self._encode = wrapper, store, encode
+        self._view: View | None = None
+        self._lock = PerProcess(threading.Lock)
 
-    def current(self) -> list[Chunk]:
-        """The chunks as of now, with every process's changes."""
-        with self._lock:
-            latest = self._store.revision()
-            if latest < self._revision:  # a backup was put back
-                self._chunks, self._revision = [], 0
-            if latest > self._revision:
-                self._chunks, self._revision = self._caught_up(latest), latest
-            return self._chunks
+    def current(self) -> View:
+        """As of now, with every process's changes."""
+        with self._lock.get():
+            view = self._view
+            with self._store.database.connect() as connection:
+                if (latest := self._store.header(connection)) == (view and view.header):
+                    return view  # type: ignore[return-value]
+                view = self._caught_up(connection, view, latest)
+            # The long read above holds up no purge, but misses whoever is renewed meanwhile. This one is short.
+            with self._store.database.snapshot() as connection:
+                self._view = self._caught_up(connection, view, self._store.header(connection))
+            return self._view
 
-    def _caught_up(self, latest: int) -> list[Chunk]:
-        changed: list[Array] = []
+    def _caught_up(self, connection: Connection, view: View | None, latest: Any) -> View:
+        if view is None or latest.copy_id != view.header.copy_id or latest.revision < view.header.revision:
+            after, view = 0, View(latest, [], frozenset())  # the first search, or a backup was put back
+        elif (after := view.header.revision) == latest.revision:
+            return view._replace(header=latest)
+        changed, damaged = [np.array(removed_ids(connection, after, latest.revision), np.int64)], []
 
         def pages() -> Iterator[Unlocked]:
-            with progress("Loading the gallery", count_changed(self._store, self._revision)) as advance:
-                for page in changed_records(self._store, self._revision, latest):
-                    changed.append(np.array(page[0]))
-                    if (records := unlocked(self._protector, page)) is not None:
+            with progress("Loading the gallery", count_changed(connection, after)) as advance:
+                for page in changed_records(self._store, connection, after, latest.revision):
+                    records = unlocked(self._wrapper, page)
+                    changed.append(np.array(page.ids + page.damaged, np.int64))
+                    damaged.extend(page.damaged + records.junk)
+                    if records.subjects:
                         yield records
-                    advance(len(page[0]))
+                    advance(len(page.ids))
 
         fresh: list[Chunk] = []
         pending: list[Chunk] = []
@@ -78,11 +74,11 @@ class Index:
             if is_full(pending):
                 append(fresh, pending)
                 pending = []
-        stale = np.concatenate([np.array(removed_ids(self._store, self._revision, latest), np.int64), *changed])
-        chunks = without(self._chunks, stale) + fresh
+        stale = np.concatenate(changed)
+        chunks = without(view.chunks, stale) + fresh
         if pending:
             append(chunks, pending)
-        return chunks
+        return View(latest, chunks, frozenset(np.setdiff1d(list(view.damaged), stale).tolist() + damaged))
 
     def _chunk(self, records: Unlocked) -> Chunk:
         bare = unrotate(records.values, records.keys)

@@ -52,7 +52,7 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         try:
             service.store.settings()
         except Error as error:
-            return refusals.refuse(error, service.store.database.name, trusted=False)
+            return refusals.refuse(error, service.store, trusted=False)
         return JSONResponse({"status": "ready"})
 
     @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)

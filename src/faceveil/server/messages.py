@@ -11,6 +11,7 @@ from faceveil.secret import KEY_ID_BYTES
 from faceveil.vault.wire import MAX_BATCH_PEOPLE, decode
 
 _MAX_WRAPPED_BYTES = 255  # the most that a stored template can hold
+_MAX_RATES = 1000
 
 
 def _binary(description: str, sizes: range | None = None) -> Any:
@@ -65,15 +66,31 @@ class TemplateRequest(Person):
     vault_key_id: VaultKeyId
 
 
+class RenewRequest(TemplateRequest):
+    store_key: bool = Field(False, description="Let the vault hold the key of someone who holds their own.")
+
+
 class Checkpoint(_Message):
     source: Source
     position: Count
 
 
-class BatchRequest(_Message):
+class _Batch(_Message):
     vault_key_id: VaultKeyId
     people: list[Person] = Field(max_length=MAX_BATCH_PEOPLE, fail_fast=True)
+
+
+class BatchRequest(_Batch):
     checkpoint: Checkpoint | None = None
+    even_deleted: bool = Field(False, description="Enrol people who were deleted, too.")
+
+
+class RenewManyRequest(_Batch):
+    last: bool = Field(True, description="False puts off the purge of the old bytes, as more batches follow.")
+
+
+class EnrolledRequest(Request):
+    subjects: list[Subject] = Field(max_length=MAX_BATCH_PEOPLE, fail_fast=True)
 
 
 class CheckpointRequest(Request):
@@ -91,6 +108,9 @@ class ListRequest(Request):
 
 class ThresholdRequest(Request):
     threshold: float = Field(ge=-1, le=1)
+    search_thresholds: list[tuple[float, float]] = Field(
+        [], max_length=_MAX_RATES, description="Falling false match rates, each with its threshold, for searches."
+    )
 
 
 class Done(_Message):
@@ -117,6 +137,15 @@ class VerifyReply(_Message):
 
 class BatchReply(_Message):
     already_enrolled: list[str]
+    deleted: list[str]
+
+
+class EnrolledReply(_Message):
+    enrolled: list[str]
+
+
+class RenewManyReply(_Message):
+    renewed: list[str]
 
 
 class CheckpointReply(_Message):
@@ -128,10 +157,13 @@ class Enrolment(_Message):
     revoked: bool
     holds_key: bool
     changed: datetime
+    row: int
+    wrapped_key: str
 
 
 class ListReply(_Message):
     people: list[Enrolment]
+    damaged_rows: list[int] | None = Field(None, description="Rows of this page that do not open, if any.")
     cursor: Cursor | None = Field(None, description="Send it back for the next page. The last page has none.")
 
 

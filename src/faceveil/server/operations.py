@@ -1,22 +1,20 @@
 """What the server does. Each function's signature and docstring become its entry in the OpenAPI description."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
 from fastapi import Depends
 from fastapi.security import HTTPBearer
 
-from faceveil.embeddings import Array, unit
+from faceveil.embeddings import Array, new_subject_id, unit
 from faceveil.errors import AccessError, AlreadyEnrolledError, DimensionError
+from faceveil.paths import quoted
 from faceveil.server import messages
-from faceveil.server.service import Call
-from faceveil.template import VALUE_TYPE, Template, Ticket
+from faceveil.server.service import Call, Lane
+from faceveil.template import VALUE_TYPE, Decision, Template, Ticket
 from faceveil.vault import Checkpoint
-from faceveil.vault.attempts import Attempt, Ruling
-from faceveil.vault.scan import changed_rows, opened
-from faceveil.vault.sql import enrolment
+from faceveil.vault.attempts import Attempt
 from faceveil.vault.wire import MAX_BATCH_BYTES, MAX_BODY_BYTES, encode
 
 Caller = Annotated[Call, Depends(HTTPBearer(description="A token from faceveil token create."))]
@@ -31,27 +29,39 @@ async def ticket(call: Caller, body: messages.SubjectRequest) -> messages.Ticket
 async def verify(call: Caller, body: messages.VerifyRequest) -> messages.VerifyReply:
     """Compare a protected probe with the subject's template, at the vault's threshold."""
     attempt = Attempt(call.secret, body.subject, body.key_id, _unit_rows(call, [body.probe])[0])
-    decision, threshold = cast(Ruling, await call.attempt(attempt))
+    decision = cast(Decision, await call.attempt(attempt))
     score = decision.score if call.token.scores else None
-    return messages.VerifyReply(matched=decision.matched, threshold=threshold, score=score)
+    return messages.VerifyReply(matched=decision.matched, threshold=cast(float, decision.threshold), score=score)
 
 
 def vault(call: Caller) -> messages.VaultReply:
     """The key, profile and threshold that the vault is bound to."""
-    return messages.VaultReply(vault_key_id=call.vault.key_id, **asdict(call.vault.settings()))
+    found = call.vault.settings()
+    return messages.VaultReply(
+        vault_key_id=call.vault.key_id,
+        profile_id=found.profile_id,
+        dimension=found.dimension,
+        threshold=found.threshold,
+    )
 
 
 def enroll(call: Caller, body: messages.TemplateRequest) -> messages.Done:
-    """Enrol one new subject. Sending the same template again succeeds, and changes nothing."""
-    if call.vault.enroll(_entries(call, [body])):
-        raise AlreadyEnrolledError(f"{body.subject!r} is already enrolled. Use renew to replace their template.")
+    """Enrol one subject, even one who was deleted. Sending the same template again succeeds, and changes nothing."""
+    if call.vault.enroll(_new_entries(call, [body]), even_deleted=True).enrolled:
+        raise AlreadyEnrolledError(f"{quoted(body.subject)} is already enrolled. Use renew to replace their template.")
     return messages.Done()
 
 
 def enroll_many(call: Caller, body: messages.BatchRequest) -> messages.BatchReply:
-    """Enrol the new subjects and store the checkpoint, in one transaction."""
+    """Enrol the new subjects and store the checkpoint, in one transaction. People who were deleted are skipped."""
     mark = None if body.checkpoint is None else Checkpoint(body.checkpoint.source, body.checkpoint.position)
-    return messages.BatchReply(already_enrolled=call.vault.enroll(_entries(call, body.people), mark))
+    skipped = call.vault.enroll(_new_entries(call, body.people), mark, even_deleted=body.even_deleted)
+    return messages.BatchReply(already_enrolled=skipped.enrolled, deleted=skipped.deleted)
+
+
+def enrolled(call: Caller, body: messages.EnrolledRequest) -> messages.EnrolledReply:
+    """Those of the subjects who are enrolled."""
+    return messages.EnrolledReply(enrolled=call.vault.enrolled(body.subjects))
 
 
 def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.CheckpointReply:
@@ -59,10 +69,15 @@ def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.Check
     return messages.CheckpointReply(position=call.vault.position(body.source))
 
 
-def renew(call: Caller, body: messages.TemplateRequest) -> messages.Done:
+def renew(call: Caller, body: messages.RenewRequest) -> messages.Done:
     """Replace a subject's template. This lifts a revocation, and clears their failed attempts."""
-    call.vault.renew(*_entries(call, [body])[0])
+    call.vault.renew(*_entries(call, [body])[0], store_key=body.store_key)
     return messages.Done()
+
+
+def renew_many(call: Caller, body: messages.RenewManyRequest) -> messages.RenewManyReply:
+    """Replace the templates of those subjects who are enrolled, not revoked, and do not hold their own key."""
+    return messages.RenewManyReply(renewed=call.vault.renew_many(_entries(call, body.people), last=body.last))
 
 
 def revoke(call: Caller, body: messages.SubjectRequest) -> messages.Done:
@@ -84,24 +99,29 @@ def unlock(call: Caller, body: messages.SubjectRequest) -> messages.Done:
 
 
 def list_subjects(call: Caller, body: messages.ListRequest) -> messages.ListReply:
-    """One page of the subjects, the longest unchanged first."""
-    store = call.service.store
-    cursor = body.cursor or messages.Cursor(after=0, until=store.revision())
-    with store.database.connect() as connection:
-        rows = next(changed_rows(connection, cursor.after, cursor.until), ())
-    if rows or body.cursor is None:
-        call.log("list", "ok")
-    people = [messages.Enrolment(**vars(enrolment(record))) for record in opened(store, rows)[1]]
-    following = messages.Cursor(after=rows[-1].revision, until=cursor.until) if rows else None
-    return messages.ListReply(people=people, cursor=following)
+    """One page of the subjects, the longest unchanged first. Someone changed meanwhile may come again later."""
+    page = call.vault.listing(None if body.cursor is None else (body.cursor.after, body.cursor.until))
+    call.log("list", "ok")
+    people = [
+        messages.Enrolment(**vars(one.enrolment), row=one.row, wrapped_key=encode(one.wrapped_key))
+        for one in page.people
+    ]
+    following = None if page.cursor is None else messages.Cursor(after=page.cursor[0], until=page.cursor[1])
+    return messages.ListReply(people=people, damaged_rows=page.damaged_rows or None, cursor=following)
 
 
 def threshold(call: Caller, body: messages.ThresholdRequest) -> messages.Done:
     """Change the threshold of every worker. The token also needs the scores permission."""
     if not call.token.scores:
         raise AccessError("Whoever moves the threshold can work out scores. Use an admin token made with --scores.")
-    call.vault.set_threshold(body.threshold)
+    call.vault.set_threshold(body.threshold, body.search_thresholds)
     return messages.Done()
+
+
+def _new_entries(call: Call, people: Sequence[messages.Person]) -> list[tuple[str, Template]]:
+    for person in people:
+        new_subject_id(person.subject)
+    return _entries(call, people)
 
 
 def _entries(call: Call, people: Sequence[messages.Person]) -> list[tuple[str, Template]]:
@@ -124,6 +144,7 @@ class Operation(NamedTuple):
     name: str
     scope: str
     run: Callable[..., Any]
+    lane: Lane = "read"
     max_bytes: int = MAX_BODY_BYTES
 
 
@@ -131,13 +152,15 @@ OPERATIONS = (
     Operation("ticket", "verify", ticket),
     Operation("verify", "verify", verify),
     Operation("vault", "verify", vault),
-    Operation("enroll", "enrol", enroll),
-    Operation("enroll-many", "enrol", enroll_many, MAX_BATCH_BYTES),
+    Operation("enroll", "enrol", enroll, "write"),
+    Operation("enroll-many", "enrol", enroll_many, "write", MAX_BATCH_BYTES),
     Operation("checkpoint", "enrol", checkpoint),
-    Operation("renew", "admin", renew),
-    Operation("revoke", "admin", revoke),
-    Operation("delete", "admin", delete),
-    Operation("unlock", "admin", unlock),
-    Operation("list", "admin", list_subjects),
-    Operation("threshold", "admin", threshold),
+    Operation("enrolled", "enrol", enrolled, "write", MAX_BATCH_BYTES),
+    Operation("renew", "admin", renew, "purge"),
+    Operation("renew-many", "admin", renew_many, "purge", MAX_BATCH_BYTES),
+    Operation("revoke", "admin", revoke, "purge"),
+    Operation("delete", "admin", delete, "purge"),
+    Operation("unlock", "admin", unlock, "write"),
+    Operation("list", "admin", list_subjects, "write"),
+    Operation("threshold", "admin", threshold, "write"),
 )

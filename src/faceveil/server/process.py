@@ -65,10 +65,10 @@ class Listener:
             ) from None
 
 
-def serve(vault: str, key_file: Path, listener: Listener, limit: Limit, workers: int = 1) -> None:
+def serve(vault: str, key: StorageKey, listener: Listener, limit: Limit, workers: int = 1) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
     listener.check()
-    os.environ[_WORKER_SETTINGS] = json.dumps({"vault": vault, "key_file": str(key_file), "limit": asdict(limit)})
+    os.environ[_WORKER_SETTINGS] = json.dumps({"vault": vault, "key": key.content(), "limit": asdict(limit)})
     # uvicorn raises the signal again after its clean stop, which would turn that into a failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
@@ -102,7 +102,7 @@ def worker_app() -> Any:
     settings = json.loads(os.environ[_WORKER_SETTINGS])
     if (parent := multiprocessing.parent_process()) is not None:
         threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
-    app = create_app(settings["vault"], StorageKey.load(settings["key_file"]), Limit(**settings["limit"]))
+    app = create_app(settings["vault"], StorageKey.load(settings["key"]), Limit(**settings["limit"]))
     gc.freeze()  # or each full collection would walk all the imports, and hold every request for 30 ms
     return app
 

@@ -1,16 +1,20 @@
 """Errors as HTTP replies."""
 
 import logging
+import re
 from typing import Any
 
 from fastapi.responses import JSONResponse
 
 from faceveil import errors
 from faceveil.server.messages import Refusal
+from faceveil.vault import wrong_key
 from faceveil.vault.attempts import LockedOutError, public_name
+from faceveil.vault.store import Store
 from faceveil.vault.tokens import InvalidTokenError
 
 _log = logging.getLogger("uvicorn.error")
+_KEY_ID = re.compile("[0-9a-f]{16}")
 
 
 class TooLargeError(errors.InputError):
@@ -21,11 +25,9 @@ class TooLargeError(errors.InputError):
 class ForeignKeyError(errors.WrongKeyError):
     """The client's key is the wrong one. Any other WrongKeyError here is about the server's."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            "This client's key is not the vault's: it is another site's, or rotate-key has retired it. "
-            "Use the site's current key."
-        )
+    def __init__(self, needed: str, given: str) -> None:
+        # Anything but a key's id is the caller's own text, which is never quoted.
+        super().__init__(str(wrong_key("The vault", needed, given if _KEY_ID.fullmatch(given) else "another")), needed)
 
 
 # The first row that fits gives the status.
@@ -52,7 +54,7 @@ DESCRIBED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def refuse(error: errors.Error, vault_name: str, *, trusted: bool) -> JSONResponse:
+def refuse(error: errors.Error, store: Store, *, trusted: bool) -> JSONResponse:
     """Only a caller with a good token learns why the database failed, and no caller learns where it is."""
     status = next(status for kind, status, _ in _STATUSES if isinstance(error, kind))
     message, headers = str(error), {}
@@ -62,11 +64,14 @@ def refuse(error: errors.Error, vault_name: str, *, trusted: bool) -> JSONRespon
         headers["Retry-After"] = str(error.seconds)
     elif status >= 500:
         if isinstance(error, errors.WrongKeyError):
-            message = "rotate-key has retired the server's storage key. Give the server the new one, and restart it."
+            message = (
+                f"rotate-key has retired the server's storage key, {store.sealer.key_id}. "
+                f"Give the server the new one, {error.needed}, and restart it."
+            )
             _log.error(message)
         else:
             # That message may name a subject, and a deletion cannot reach this log.
             _log.error("A row or the header was altered." if isinstance(error, errors.TamperedError) else message)
             hidden = "The server's database has failed. Retry; the server's log gives the cause."
-            message = message.replace(vault_name, "behind the server") if trusted else hidden
+            message = message.replace(store.database.name, "behind the server") if trusted else hidden
     return JSONResponse({"error": public_name(error), "message": message}, status, headers)

@@ -1,6 +1,5 @@
 """The path of every call that touches data: token, scope, size, form, key, and only then the work."""
 
-import asyncio
 import inspect
 import time
 from collections.abc import Callable, Coroutine
@@ -52,7 +51,7 @@ class GuardedRoute(APIRoute):
             response = Response(reply.model_dump_json(exclude_none=True), media_type="application/json")
         except Error as error:
             outcome = public_name(error)
-            response = refusals.refuse(error, self._service.store.database.name, trusted=call is not None)
+            response = refusals.refuse(error, self._service.store, trusted=call is not None)
         self._metrics.count(self._operation.name, outcome, time.perf_counter() - start)
         return response
 
@@ -60,11 +59,11 @@ class GuardedRoute(APIRoute):
         arguments: list[Any] = []
         try:
             arguments = self._arguments(await self._read(request, call))
-            return await asyncio.to_thread(self._operation.run, call, *arguments)
+            return await self._service.run(self._operation.lane, self._operation.run, call, *arguments)
         except Error as error:
             if not isinstance(error, StorageError):
                 subject = getattr(arguments[0], "subject", None) if arguments else None
-                await asyncio.to_thread(self._log_refusal, call, subject, error)
+                await self._service.run("write", self._log_refusal, call, subject, error)
             raise
 
     def _log_refusal(self, call: Call, subject: str | None, error: Error) -> None:
@@ -91,8 +90,8 @@ class GuardedRoute(APIRoute):
         if self._model is None:
             return []
         body = messages.parse(self._model, content)
-        if body.vault_key_id not in (None, self._service.store.sealer.key_id):
-            raise refusals.ForeignKeyError
+        if body.vault_key_id not in (None, own := self._service.store.sealer.key_id):
+            raise refusals.ForeignKeyError(own, body.vault_key_id)
         return [body]
 
 

@@ -1,38 +1,68 @@
 """One worker's hold on the vault. All that matters lives in the database, so any number of workers can share it."""
 
 import asyncio
-from typing import NamedTuple
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from faceveil.errors import Error
 from faceveil.files import PathLike
 from faceveil.server.batching import Batcher
-from faceveil.template import Ticket
+from faceveil.template import Decision, Ticket
 from faceveil.vault import events, tokens
-from faceveil.vault.attempts import Attempt, Attempts, Limit, Ruling
+from faceveil.vault.attempts import Attempt, Attempts, Limit
+from faceveil.vault.purge import finish_purges
 from faceveil.vault.sql import SqlVault
 from faceveil.vault.storage_key import StorageKey
 from faceveil.vault.store import Store
 
+T = TypeVar("T")
+
+# Each kind of work has threads of its own. Writes wait for a rotation and purges for a backup, and must not take
+# the threads that check tokens.
+Lane = Literal["read", "write", "purge"]
+_THREADS: dict[Lane, int] = {"read": 4, "write": 6, "purge": 64}
+_TIDY_SECONDS = 30
+
 
 class Service:
     def __init__(self, location: PathLike, key: StorageKey, limit: Limit) -> None:
-        self.store = Store(location, key)
+        self.store = Store.open(location, key)
         self.dimension = self.store.settings().dimension
         # Waiting for the disk would cost a verification more than all the rest of it.
-        self._quick_store = Store(location, key, durable=False)
+        self._quick_store = Store.open(location, key, durable=False)
         self.attempts = Batcher(Attempts(self._quick_store, limit).answer)
         self._seen: dict[str, tokens.Token] = {}
+        self._lanes = {lane: ThreadPoolExecutor(threads) for lane, threads in _THREADS.items()}
+        if self.store.header().spare:
+            self.store.mark(spare=False)
+        self._closed = threading.Event()
+        threading.Thread(target=self._tidy, daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         self.attempts.close()
+        for lane in self._lanes.values():
+            lane.shutdown(wait=False, cancel_futures=True)
         self._quick_store.close()
         self.store.close()
+
+    async def run(self, lane: Lane, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], work, *arguments)
 
     async def admit(self, text: str, *, checked_later: bool) -> "Call":
         """Where the work itself looks at the token again, a token seen before needs no trip to the database."""
         token = self._seen.get(text) if checked_later else None
-        token = token or await asyncio.to_thread(self._authenticate, text)
+        token = token or await self.run("read", self._authenticate, text)
         return Call(self, text, token)
+
+    def _tidy(self) -> None:
+        """A server may be the only thing that runs on its vault for months."""
+        while not self._closed.wait(_TIDY_SECONDS):
+            with suppress(Error):
+                finish_purges(self.store.database, self.store.sealer)
 
     def _authenticate(self, text: str) -> tokens.Token:
         with self.store.database.connect() as connection:
@@ -54,7 +84,7 @@ class Call(NamedTuple):
     def vault(self) -> SqlVault:
         return SqlVault(self.service.store, self.token.id)
 
-    async def attempt(self, attempt: Attempt) -> Ticket | Ruling:
+    async def attempt(self, attempt: Attempt) -> Ticket | Decision:
         answer = await self.service.attempts.ask(attempt)
         if isinstance(answer, Error):
             raise answer
@@ -62,9 +92,8 @@ class Call(NamedTuple):
 
     def log(self, action: str, outcome: str, record_id: int | None = None) -> None:
         """For events that come with no change to a record."""
-        with self.service.store.database.connect() as connection:
+        with self.service.store.database.transaction(()) as connection:
             events.append(connection, [events.Entry(self.token.id, action, record_id, outcome)])
-            connection.commit()
 
     def __repr__(self) -> str:
         return f"Call(token={self.token.id})"

@@ -1,12 +1,15 @@
 """Storage and comparison of protected templates. Nothing here can protect a vector or unwrap a key."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from faceveil.embeddings import Array
+from faceveil.errors import WrongKeyError
 from faceveil.template import Decision, Template, Ticket
+
+Entries = Sequence[tuple[str, Template]]
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,8 @@ class Settings:
 
     profile_id: str
     dimension: int  # of a template
-    threshold: float  # for a server's decisions
+    threshold: float  # nobody decides more loosely
+    search_thresholds: Sequence[Sequence[float]] = ()  # pairs of a false match rate and its threshold
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,27 @@ class Checkpoint(NamedTuple):
     position: int  # people handled so far; the entries stored with a checkpoint are the last of them
 
 
+class Skipped(NamedTuple):
+    """The subjects of a batch that were left as they were."""
+
+    enrolled: list[str]
+    deleted: list[str]
+
+
+class Listed(NamedTuple):
+    enrolment: Enrolment
+    row: int
+    wrapped_key: bytes
+
+
+class Listing(NamedTuple):
+    """One page of subjects. Someone who is changed between two pages may be on both."""
+
+    people: list[Listed]
+    damaged_rows: list[int]
+    cursor: tuple[int, int] | None  # for the next page: the last revision read, and the last row id to list
+
+
 class Vault(Protocol):
     """A database, or a server in front of one."""
 
@@ -42,10 +67,13 @@ class Vault(Protocol):
 
     def settings(self) -> Settings: ...
 
-    def set_threshold(self, threshold: float) -> None: ...
+    def set_threshold(self, threshold: float, search_thresholds: Sequence[Sequence[float]]) -> None: ...
 
-    def enroll(self, entries: Sequence[tuple[str, Template]], checkpoint: Checkpoint | None = None) -> list[str]:
-        """Store the new subjects and the checkpoint together. Returns those that were enrolled before, untouched."""
+    def enroll(self, entries: Entries, checkpoint: Checkpoint | None = None, *, even_deleted: bool = False) -> Skipped:
+        """Store the new subjects and the checkpoint together."""
+
+    def enrolled(self, subjects: Sequence[str]) -> list[str]:
+        """Those of the subjects who have a record."""
 
     def position(self, source: str) -> int:
         """The last checkpoint stored for `source`, or 0."""
@@ -53,9 +81,13 @@ class Vault(Protocol):
     def ticket(self, subject: str) -> Ticket: ...
 
     def verify(self, subject: str, key_id: bytes, probe: Array, threshold: float) -> Decision:
-        """Compare a (k,) unit probe, protected under the record key `key_id`. ConflictError if that key is outdated."""
+        """Compare a (k,) unit probe, at `threshold` or the vault's if stricter. ConflictError if `key_id` is old."""
 
-    def renew(self, subject: str, template: Template) -> None: ...
+    def renew(self, subject: str, template: Template, *, store_key: bool = False) -> None:
+        """Without `store_key`, someone who holds their own key cannot be given one that the vault holds."""
+
+    def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
+        """Renew and return those who are active under a stored key. The `last` call purges the old bytes."""
 
     def revoke(self, subject: str) -> None: ...
 
@@ -64,6 +96,14 @@ class Vault(Protocol):
     def unlock(self, subject: str) -> None:
         """Forget the failed attempts that a server has counted."""
 
-    def enrolments(self) -> Iterator[Enrolment]: ...
+    def listing(self, cursor: tuple[int, int] | None) -> Listing: ...
 
     def close(self) -> None: ...
+
+
+def wrong_key(vault: str, needed: str, given: str) -> WrongKeyError:
+    return WrongKeyError(
+        f"{vault} is sealed with the storage key {needed}, and this key gives {given}: it is another site's, or "
+        "rotate-key has retired one of the two. Use the key that the vault needs.",
+        needed,
+    )

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from faceveil.embeddings import Array
 from faceveil.errors import Error, TooManyAttemptsError
+from faceveil.paths import quoted
 from faceveil.template import Decision, Ticket
 from faceveil.vault import events, tokens
 from faceveil.vault.schema import failures, records
@@ -43,15 +44,11 @@ class Attempt(NamedTuple):
     probe: Array | None = None
 
 
-class Ruling(NamedTuple):
-    decision: Decision
-    threshold: float
-
-
 class LockedOutError(TooManyAttemptsError):
     def __init__(self, subject: str, seconds: int) -> None:
         super().__init__(
-            f"{subject!r} has failed too many verifications. Wait {seconds:,} s, or lift this with faceveil unlock."
+            f"{quoted(subject)} has failed too many verifications. "
+            f"Wait {seconds:,} s, or lift this with faceveil unlock."
         )
         self.seconds = seconds
 
@@ -61,36 +58,34 @@ class Attempts:
 
     def __init__(self, store: Store, limit: Limit) -> None:
         self._store, self._limit = store, limit
-        self._revision = -1
-        self._tokens: dict[str, tokens.Token] = {}  # those found good at that revision
+        self._moment: tuple[bytes | None, int] | None = None
+        self._tokens: dict[str, tokens.Token] = {}  # those found good at that moment
 
-    def answer(self, attempts: Sequence[Attempt]) -> list[Ticket | Ruling | Error]:
+    def answer(self, attempts: Sequence[Attempt]) -> list[Ticket | Decision | Error]:
         """No answer leaves before its failure and its event are committed, so a full disk gives no free attempts."""
-        database = self._store.database
         hashes = [self._store.sealer.subject_hash(attempt.subject) for attempt in attempts]
         probed = {name for name, attempt in zip(hashes, attempts, strict=True) if attempt.probe is not None}
-        with database.connect() as connection:
-            database.lock(connection, probed)
+        with self._store.database.transaction(probed) as connection:
             rows = {row.subject_hash: row for row in connection.execute(_ROWS, {"hashes": hashes}).all()}
             # After the rows, so that a key rotation in between cannot pass for unknown subjects.
-            revision, settings = self._store.state(connection)
-            if revision != self._revision:
-                self._revision, self._tokens = revision, {}
+            header = self._store.header(connection)
+            if (header.copy_id, header.revision) != self._moment:
+                self._moment, self._tokens = (header.copy_id, header.revision), {}
+            threshold = self._store.opened_settings(header.sealed).threshold
             tally = _Tally(connection, self._limit, [rows[name].id for name in probed if name in rows])
-            answers: list[Ticket | Ruling | Error] = []
+            answers: list[Ticket | Decision | Error] = []
             log = []
             for attempt, row in zip(attempts, map(rows.get, hashes), strict=True):
                 if (token := self._token(connection, attempt.token)) is None:
                     answers.append(tokens.InvalidTokenError())
                     continue
                 try:
-                    answers.append(self._judge(attempt, row, settings.threshold, tally))
+                    answers.append(self._judge(attempt, row, threshold, tally))
                 except Error as error:
                     answers.append(error)
                 action = "ticket" if attempt.probe is None else "verify"
                 log.append(events.Entry(token.id, action, row and row.id, outcome(answers[-1])))
             events.append(connection, log)
-            connection.commit()
         return answers
 
     def _token(self, connection: Connection, text: str) -> tokens.Token | None:
@@ -98,7 +93,7 @@ class Attempts:
             self._tokens[text] = token
         return self._tokens.get(text)
 
-    def _judge(self, attempt: Attempt, row: Any, threshold: float, tally: "_Tally") -> Ticket | Ruling:
+    def _judge(self, attempt: Attempt, row: Any, threshold: float, tally: "_Tally") -> Ticket | Decision:
         if row is None:
             raise unknown_subject(attempt.subject)
         template = live_template(attempt.subject, self._store.sealer.open(row.sealed, row.subject_hash))
@@ -109,7 +104,7 @@ class Attempts:
         decision = decide(attempt.subject, template, attempt.key_id, attempt.probe, threshold)
         if not decision:
             tally.add(row.id)
-        return Ruling(decision, threshold)
+        return decision
 
 
 class _Tally:
@@ -135,11 +130,11 @@ class _Tally:
         self._connection.execute(failures.insert(), {"record_id": record_id, "time": self._now})
 
 
-def outcome(answer: Ticket | Ruling | Error) -> str:
+def outcome(answer: Ticket | Decision | Error) -> str:
     """The word for an answer in the event log."""
     if isinstance(answer, Error):
         return public_name(answer)
-    return "ok" if isinstance(answer, Ticket) else "match" if answer.decision else "no match"
+    return "ok" if isinstance(answer, Ticket) else "match" if answer else "no match"
 
 
 def public_name(error: Error) -> str:

@@ -1,4 +1,4 @@
-"""How far each table's migration has come. A source is a hash of its ids, so it is hidden as an id is."""
+"""How far each table's migration has come. A source is a hash of the table, so it is hidden as an id is."""
 
 from sqlalchemy import Connection, select
 
@@ -21,7 +21,9 @@ def position(connection: Connection, sealer: Sealer, source: str) -> int:
 
 
 def reseal(connection: Connection, old: Sealer, new: Sealer) -> None:
-    for row in connection.execute(checkpoints.delete().returning(checkpoints)).all():
+    rows = connection.execute(select(checkpoints)).all()
+    connection.execute(checkpoints.delete())
+    for row in rows:
         if (source := old.box.open(row.sealed, _CONTEXT)) is not None:
             save(connection, new, Checkpoint(source.decode(), row.position))
 

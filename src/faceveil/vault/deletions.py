@@ -1,47 +1,42 @@
 """A list, kept outside the vault, of all that was deleted, replaced or revoked, so that no restore brings it back.
 
-It holds row ids, token ids and times: no subject id, and nothing that needs a key.
+It holds row ids, token ids, times and keyed hashes. No subject id can be read from it.
 """
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from faceveil.errors import FormatError, InputError
+from faceveil.errors import ConflictError, FormatError, InputError, WrongKeyError
 from faceveil.files import PathLike, read_bytes, write_bytes
-from faceveil.vault import tokens
-from faceveil.vault.purge import purge
-from faceveil.vault.schema import records, removals
-from faceveil.vault.sql import overwrite, remove
-from faceveil.vault.storage_key import Record
+from faceveil.locks import locked
+from faceveil.paths import file_path
+from faceveil.secret import key_id
+from faceveil.vault import endings, events, tokens
+from faceveil.vault.database import LOCK_SECONDS
+from faceveil.vault.endings import Ending
+from faceveil.vault.purge import owe_purge
+from faceveil.vault.scan import all_rows
+from faceveil.vault.storage_key import NameKeys, Record, Sealer, StorageKey
 from faceveil.vault.store import Store
 
-_FORMAT = {"format": "faceveil deletions", "version": 1}
+_FORMAT = "faceveil deletions"
+_VERSION = 2
 _MAX_BYTES = 2**30
-_IDS_A_QUERY = 2048
-# A row's first revision is its id. The inner query reads only an index, and so none of the untouched rows.
-_REPLACED = select(records).where(
-    records.c.id.in_(select(records.c.id).where(records.c.revision > records.c.id).correlate(None))
-)
-
-
-class Ending(NamedTuple):
-    """Whatever a row held before this revision and time is gone."""
-
-    record_id: int
-    revision: int
-    time: int  # seconds since 1970
-    deleted: bool  # or else renewed or revoked
+_MAX_NUMBER = 2**53
+_KEY_CONTEXT = b"listed name key"
 
 
 @dataclass(frozen=True)
 class Deletions:
-    vault_id: str
     endings: frozenset[Ending]
     revoked_tokens: frozenset[str]
+    name_keys: dict[str, bytes]  # by their ids, sealed; a vault from an old backup may lack one
 
 
 @dataclass(frozen=True)
@@ -53,73 +48,124 @@ class Applied:
 
 def save(store: Store, path: PathLike) -> Deletions:
     """Write the list, or add to it: a vault restored from a backup no longer knows every deletion itself."""
-    earlier = load(store, path) if Path(path).exists() else Deletions("", frozenset(), frozenset())
-    endings = set(earlier.endings)
-    with store.database.connect() as connection:
-        for row in connection.execute(_REPLACED):
-            if record := store.sealer.open(row.sealed, row.subject_hash):
-                endings.add(Ending(row.id, row.revision, record.changed, False))
-        endings |= {Ending(row.record_id, row.revision, row.time, True) for row in connection.execute(select(removals))}
-    revoked = earlier.revoked_tokens | {token.id for token in tokens.everyone(store) if token.revoked}
-    content = {"vault": store.vault_id.hex(), "endings": sorted(endings), "revoked_tokens": sorted(revoked)}
-    write_bytes(path, json.dumps(_FORMAT | content).encode())
-    return Deletions(store.vault_id.hex(), frozenset(endings), revoked)
+    file = file_path(path, "list of deletions")
+    with suppress(OSError):  # taking the lock then says what is wrong
+        file.parent.mkdir(parents=True, exist_ok=True)
+    with locked(file.with_name(f".{file.name}.lock"), LOCK_SECONDS) as held:
+        if not held:
+            raise ConflictError(f"Another command is writing {path}. Let it finish, then run this again.")
+        earlier = load(store, path) if file.exists() else Deletions(frozenset(), frozenset(), {})
+        with store.database.snapshot() as connection:
+            own, keys = endings.all_endings(connection), store.name_keys(connection).own
+        # Sorted, a named ending replaces its twin from a list of version 1.
+        merged = {ending[:3]: ending for ending in sorted(earlier.endings | own)}
+        saved = Deletions(
+            frozenset(merged.values()),
+            earlier.revoked_tokens | {token.id for token in tokens.everyone(store) if token.revoked},
+            earlier.name_keys | {key_id(key).hex(): store.sealer.box.seal(key, _KEY_CONTEXT) for key in keys},
+        )
+        content = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "vault": store.vault_id.hex(),
+            "endings": [[*ending[:-1], ending.name.hex()] for ending in merged.values()],
+            "revoked_tokens": sorted(saved.revoked_tokens),
+            "name_keys": {name: sealed.hex() for name, sealed in saved.name_keys.items()},
+        }
+        write_bytes(path, json.dumps(content).encode())
+    return saved
 
 
 def load(store: Store, path: PathLike) -> Deletions:
+    text = read_bytes(path, kind="list of deletions", limit=_MAX_BYTES)
     try:
-        content = json.loads(read_bytes(path, kind="list of deletions", limit=_MAX_BYTES))
-        if any(content[name] != value for name, value in _FORMAT.items()):
+        content = json.loads(text)
+        if content["format"] != _FORMAT:
             raise ValueError
-        endings = [
-            Ending(int(row), int(revision), int(time), bool(gone)) for row, revision, time, gone in content["endings"]
-        ]
-        found = Deletions(content["vault"], frozenset(endings), frozenset(map(str, content["revoked_tokens"])))
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        if content["version"] not in range(1, _VERSION + 1):
+            raise FormatError(f"{path} has a format version that is unknown here. Upgrade faceveil.")
+        vault_id = content["vault"]
+        found = Deletions(
+            frozenset(_ending(*ending) for ending in content["endings"]),
+            frozenset(map(str, content["revoked_tokens"])),
+            {name: bytes.fromhex(sealed) for name, sealed in content.get("name_keys", {}).items()},
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise FormatError(f"{path} is not a list from faceveil deletions save, or is damaged. Check it.") from None
-    if found.vault_id != store.vault_id.hex():
+    if vault_id != store.vault_id.hex():
         raise InputError(f"{path} lists the deletions of another vault. Name this site's own list.")
     return found
 
 
-def apply(store: Store, deletions: Deletions) -> Applied:
-    """Do again what a restored vault has not seen. Doing it twice changes nothing."""
-    # Skipping the revisions that the backup missed keeps their row ids from being used again.
-    missed = max((ending.revision for ending in deletions.endings), default=0) - store.revision()
-    with store.writing(max(missed, 0)) as (connection, _):
-        due = _due(connection, store, sorted(deletions.endings))
-    with store.writing(len(due)) as (connection, revisions):
-        for (record_id, blocked), revision in zip(due.items(), revisions, strict=True):
-            if blocked is None:
-                remove(connection, record_id, revision)
-            else:
-                overwrite(connection, record_id, revision, blocked)
-    alive = [token.id for token in tokens.everyone(store) if token.id in deletions.revoked_tokens and not token.revoked]
-    for token_id in alive:
-        tokens.revoke(store, token_id)
-    if due:
-        purge(store.database, None)
-    deleted = sum(blocked is None for blocked in due.values())
-    return Applied(deleted, len(due) - deleted, len(alive))
+def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()) -> Applied:
+    """Do what a restored vault has not seen, in one transaction. Doing it twice changes nothing. A purge is owed."""
+    with store.writing() as (connection, (own_revision,)):
+        keys = _with_listed_keys(store.name_keys(connection), deletions, [store, *map(store.under, retired)])
+        store.write_name_keys(connection, keys)
+        seen = {ending[:3] for ending in endings.all_endings(connection)}
+        unseen = list({ending[:3]: ending for ending in deletions.endings if ending[:3] not in seen}.values())
+        # Skipping the revisions that the backup missed keeps their row ids from being used again.
+        store.claim(connection, max([own_revision, *(ending.revision for ending in unseen)]) - own_revision)
+
+        gone = {ending.name for ending in unseen if ending.deleted and ending.name}
+        deleted, revoked = [], []
+        for row, record, names, due in list(_concerned(connection, store.sealer, keys, unseen)):
+            if any(ending.deleted for ending in due):
+                endings.remove(connection, row.id, store.claim(connection, 1).start)
+                gone.update(names[:1])
+                deleted.append(row.id)
+                continue
+            gone.difference_update(names)
+            if due and record is not None and record.template is not None:
+                blocked = store.sealer.seal(record.revoked(max(ending.time for ending in due)), row.subject_hash)
+                endings.overwrite(connection, row.id, store.claim(connection, 1).start, blocked)
+                revoked.append(row.id)
+        endings.note(connection, unseen)
+        endings.bury(connection, list(gone), confirmed=True)
+        events.append_direct(connection, "delete", deleted)
+        events.append_direct(connection, "revoke", revoked)
+        revoked_tokens = tokens.revoke_all(connection, store.sealer, deletions.revoked_tokens)
+        if deleted or revoked:
+            owe_purge(connection, store.sealer, own_revision, None)
+    return Applied(len(deleted), len(revoked), revoked_tokens)
 
 
-def _due(connection: Connection, store: Store, endings: list[Ending]) -> dict[int, bytes | None]:
-    """Row id -> the revoked record that takes its place, or None to delete it."""
-    due: dict[int, bytes | None] = {}
-    for start in range(0, len(endings), _IDS_A_QUERY):
-        part = endings[start : start + _IDS_A_QUERY]
-        query = select(records).where(records.c.id.in_([ending.record_id for ending in part]))
-        rows: dict[int, Any] = {row.id: row for row in connection.execute(query)}
-        for ending in part:
-            if (row := rows.get(ending.record_id)) is None:
+def _ending(row: int, revision: int, time: int, deleted: bool, name: str = "") -> Ending:
+    if not all(isinstance(number, int) and 0 <= number < _MAX_NUMBER for number in (row, revision, time)):
+        raise ValueError
+    return Ending(row, revision, time, bool(deleted), bytes.fromhex(name))
+
+
+def _with_listed_keys(keys: NameKeys, deletions: Deletions, stores: list[Store]) -> NameKeys:
+    for name in sorted(deletions.name_keys.keys() - {key_id(key).hex() for key in keys.own}):
+        tries = (store.sealer.box.open(deletions.name_keys[name], _KEY_CONTEXT) for store in stores)
+        if (key := next(filter(None, tries), None)) is None:
+            raise WrongKeyError(
+                "The list of deletions was saved under a site key that is not here. "
+                "Run this where the site key and its retired keys are."
+            )
+        keys = keys._replace(own=(*keys.own, key))
+    return keys
+
+
+def _concerned(
+    connection: Connection, sealer: Sealer, keys: NameKeys, unseen: list[Ending]
+) -> Iterator[tuple[Any, Record | None, list[bytes], list[Ending]]]:
+    """Each row that an ending speaks of, with its record, its names, and those of the endings that came after it."""
+    by_name, by_row = defaultdict(list), defaultdict(list)
+    for ending in unseen:
+        by_name[ending.name].append(ending)
+        by_row[ending.record_id].append(ending)
+    for rows in all_rows(connection) if unseen else ():
+        for row in rows:
+            if (record := sealer.open(row.sealed, row.subject_hash)) is None:
+                if row.id in by_row:
+                    yield row, None, [], by_row[row.id]
                 continue
-            record = store.sealer.open(row.sealed, row.subject_hash)
-            # Someone enrolled since the restore may have been given the same row id.
-            if record is not None and record.changed > ending.time:
-                continue
-            if ending.deleted:
-                due[row.id] = None
-            elif record is not None and record.template is not None and row.revision < ending.revision:
-                blocked = Record(record.subject, None, ending.time)
-                due.setdefault(row.id, store.sealer.seal(blocked, row.subject_hash))
-    return due
+            names = keys.names(record.subject)
+            about = [ending for name in names for ending in by_name.get(name, ())]
+            # An ending from format version 1 has only a row id.
+            about += [one for one in by_row.get(row.id, ()) if not one.name and row.revision < one.revision]
+            if about:
+                # Someone may have been enrolled since the restore, even under the same row id.
+                yield row, record, names, [ending for ending in about if record.changed <= ending.time]

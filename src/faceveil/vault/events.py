@@ -1,15 +1,17 @@
-"""A server's event log. It names people only by row id, so deleting a record takes its subject out of the log."""
+"""The event log. It names people only by row id, so deleting a record takes its subject out of the log."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import BigInteger, Connection, func, literal, select
 
 from faceveil.vault.schema import events, records
 from faceveil.vault.store import Store
+
+DIRECT = "direct"  # in place of a token's id, for work on the database itself
 
 _APPEND = events.insert().inline()
 _PRUNED_AT_ONCE = 20_000  # so that verifications never wait long for the write lock
@@ -40,6 +42,17 @@ def append(connection: Connection, entries: Sequence[Entry]) -> None:
     if entries:
         now = milliseconds()
         connection.execute(_APPEND, [{"time": now, **entry._asdict()} for entry in entries])
+
+
+def append_direct(connection: Connection, action: str, record_ids: Iterable[int | None] = (None,)) -> None:
+    append(connection, [Entry(DIRECT, action, record_id, "ok") for record_id in record_ids])
+
+
+def append_for_rows(connection: Connection, token_id: str, action: str, since: int) -> None:
+    """One event for each record changed at that revision or later. For a batch, this is far quicker than `append`."""
+    values = literal(milliseconds(), BigInteger), literal(token_id), literal(action), records.c.id, literal("ok")
+    changed = select(*values).where(records.c.revision >= since).order_by(records.c.revision)
+    connection.execute(events.insert().from_select(["time", *Entry._fields], changed))
 
 
 def latest(
@@ -73,10 +86,12 @@ def prune(store: Store, before: datetime) -> int:
     old, removed = events.c.time < _stored(before), 0
     with store.database.connect() as connection:
         first, last = connection.execute(select(func.min(events.c.id), func.max(events.c.id)).where(old)).one()
-        for start in range(first or 0, (last or -1) + 1, _PRUNED_AT_ONCE):
-            part = events.c.id.between(start, start + _PRUNED_AT_ONCE - 1)
+    for start in range(first or 0, (last or -1) + 1, _PRUNED_AT_ONCE):
+        with store.database.transaction(()) as connection:
+            if start == first:
+                append_direct(connection, "prune-events")
+            part = events.c.id.between(start, min(start + _PRUNED_AT_ONCE - 1, last))
             removed += connection.execute(events.delete().where(part, old)).rowcount
-            connection.commit()
     return removed
 
 

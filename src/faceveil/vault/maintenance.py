@@ -2,52 +2,76 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, select
 
+from faceveil.errors import TamperedError
 from faceveil.progress import progress
-from faceveil.vault import checkpoints, tokens
-from faceveil.vault.purge import purge
-from faceveil.vault.scan import changed_rows, count_changed, opened
-from faceveil.vault.schema import records
-from faceveil.vault.sql import remove
-from faceveil.vault.storage_key import Record, Sealer, StorageKey
+from faceveil.vault import checkpoints, endings, events, tokens
+from faceveil.vault.database import in_parts
+from faceveil.vault.purge import owe_purge
+from faceveil.vault.scan import Page, all_rows, count_changed, opened
+from faceveil.vault.schema import header, lost, records
+from faceveil.vault.storage_key import Record, StorageKey
 from faceveil.vault.store import Store
 
 _RESEAL = records.update().where(records.c.id == bindparam("row_id"))
 
 
-def rekey(store: Store, key: StorageKey, convert: Callable[[list[Record]], list[Record]]) -> None:
-    """Convert and reseal every record in one transaction, so that a crash leaves all under one key or the other."""
+def rekey(store: Store, key: StorageKey, convert: Callable[[Page], list[Record]]) -> Store:
+    """Convert and reseal every record in one transaction, so that a crash leaves all under one key or the other.
+
+    Returns the vault under the new key. Its purge is still owed.
+    """
+    new = store.under(key)
     with store.writing() as (connection, (revision,)):
-        settings = store.settings()
-        sealer = Sealer(key, store.vault_id, settings.profile_id)
-        with progress("Rotating the key", count_changed(store, 0)) as advance:
-            for rows in changed_rows(connection, 0, revision):
-                ids, page = opened(store, rows)
-                hashes = [sealer.subject_hash(record.subject) for record in page]
+        with progress("Rotating the key", count_changed(connection)) as advance:
+            for rows in all_rows(connection):
+                if (page := opened(store, connection, rows)).damaged:
+                    raise TamperedError(
+                        f"Row {page.damaged[0]} of the vault {store.database.name} does not open, so it cannot move to "
+                        "a new key. Nothing has changed. Restore a backup, or remove such rows with faceveil repair."
+                    )
+                hashes = [new.sealer.subject_hash(record.subject) for record in page.records]
                 changes = [
-                    {"row_id": row_id, "subject_hash": name, "sealed": sealer.seal(record, name)}
-                    for row_id, name, record in zip(ids, hashes, convert(page), strict=True)
+                    {"row_id": row_id, "subject_hash": name, "sealed": new.sealer.seal(record, name)}
+                    for row_id, name, record in zip(page.ids, hashes, convert(page), strict=True)
                 ]
                 connection.execute(_RESEAL, changes)
                 advance(len(rows))
-        tokens.reseal(connection, store.sealer, sealer)
-        checkpoints.reseal(connection, store.sealer, sealer)
-        store.write_settings(connection, settings, sealer)
-    store.sealer = sealer
+        tokens.reseal(connection, store.sealer, new.sealer)
+        checkpoints.reseal(connection, store.sealer, new.sealer)
+        new.write_name_keys(connection, store.name_keys(connection))
+        new.write_settings(connection, store.settings(connection))
+        connection.execute(header.update().values(next_key_id=None))
+        events.append_direct(connection, "rotate-key")
+        owe_purge(connection, new.sealer, revision, None)
+    return new
 
 
-def damaged_ids(store: Store) -> list[int]:
-    with store.database.connect() as connection:
-        pages = changed_rows(connection, 0, store.revision())
-        return [row.id for rows in pages for row in rows if store.sealer.open(row.sealed, row.subject_hash) is None]
-
-
-def repair(store: Store) -> int:
-    """Remove the rows that fail authentication, and rebuild the file without any removed bytes. Returns how many."""
-    damaged = damaged_ids(store)
-    with store.writing(len(damaged)) as (connection, revisions):
-        for record_id, revision in zip(damaged, revisions, strict=True):
-            remove(connection, record_id, revision)
-    purge(store.database, None)
+def remove_damaged(store: Store, unusable: Callable[[Page], list[int]] = lambda _: []) -> int:
+    """Remove the rows that do not open or are `unusable`. Returns how many. A rebuild of the file is owed."""
+    suspects = []
+    with store.database.connect() as connection, progress("Checking rows", count_changed(connection)) as advance:
+        for rows in all_rows(connection):
+            page = opened(store, connection, rows)
+            suspects += page.damaged + unusable(page)
+            advance(len(rows))
+    with store.writing() as (connection, (own_revision,)):
+        # Looked at again under the lock, since a renewal may have mended one.
+        damaged: dict[int, object] = {}
+        for part in in_parts(suspects):
+            rows = connection.execute(select(records).where(records.c.id.in_(part))).all()
+            page = opened(store, connection, rows)
+            still = {*page.damaged, *unusable(page)}
+            damaged |= {row.id: row.subject_hash for row in rows if row.id in still}
+        for record_id, revision in zip(damaged, store.claim(connection, len(damaged)), strict=True):
+            endings.remove(connection, record_id, revision)
+        if new := {name for name in damaged.values() if isinstance(name, bytes)} - set(
+            connection.scalars(select(lost))
+        ):
+            connection.execute(lost.insert(), [{"subject_hash": name} for name in new])
+            keys = store.name_keys(connection)
+            store.write_name_keys(connection, keys._replace(lost=tuple({*keys.lost, store.sealer.hash_key})))
+        events.append_direct(connection, "repair", damaged)
+        owe_purge(connection, store.sealer, own_revision, None)
     return len(damaged)

@@ -1,8 +1,8 @@
 """The vault's tables, the same on SQLite and PostgreSQL."""
 
-from sqlalchemy import DDL, BigInteger, Column, Integer, LargeBinary, MetaData, String, Table, event
+from sqlalchemy import DDL, BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, String, Table, event
 
-VERSION = 1
+VERSION = 2
 
 metadata = MetaData()
 
@@ -17,6 +17,10 @@ header = Table(
     Column("key_id", String, nullable=False),
     Column("revision", BigInteger, nullable=False),  # counts changes, and supplies row ids that are never used again
     Column("sealed", LargeBinary, nullable=False),
+    Column("name_keys", LargeBinary),  # sealed
+    Column("copy_id", LargeBinary),  # new in each backup or restored vault, where revisions take another course
+    Column("spare", Boolean),  # a backup or a drill, until it is served
+    Column("next_key_id", String),  # set before a rotation, so that a key file can be shown never to have been used
 )
 
 records = Table(
@@ -37,6 +41,36 @@ removals = Table(
     Column("revision", RowId, primary_key=True, autoincrement=False),
     Column("record_id", BigInteger, nullable=False),
     Column("time", BigInteger, nullable=False),  # seconds since 1970
+)
+
+# Each deletion, renewal and revocation, including those taken over from a list.
+endings = Table(
+    "faceveil_endings",
+    metadata,
+    Column("record_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    Column("time", BigInteger, primary_key=True, autoincrement=False),  # seconds since 1970
+    Column("deleted", Boolean, nullable=False),
+    Column("name", LargeBinary, nullable=False),  # empty for a deletion under format version 1
+)
+
+# People who were deleted, and have not been enrolled again.
+tombstones = Table(
+    "faceveil_tombstones",
+    metadata,
+    Column("name", LargeBinary, primary_key=True),
+    Column("confirmed", Boolean, nullable=False),  # the call that deleted them ran to its end
+)
+
+# The subject hashes of rows that a repair removed. Their people may still be in a backup.
+lost = Table("faceveil_lost", metadata, Column("subject_hash", LargeBinary, primary_key=True))
+
+# Changes whose old bytes may still be in an SQLite file.
+purges = Table(
+    "faceveil_purges",
+    metadata,
+    Column("revision", RowId, primary_key=True, autoincrement=False),
+    Column("sealed", LargeBinary),  # the bytes to search for, or null to rebuild the file
 )
 
 checkpoints = Table(

@@ -3,110 +3,159 @@
 import json
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import Connection, bindparam, inspect, select
 
 from faceveil.errors import FormatError, TamperedError, WrongKeyError
 from faceveil.files import PathLike
-from faceveil.vault import Settings
+from faceveil.vault import Settings, wrong_key
 from faceveil.vault.database import Database
+from faceveil.vault.purge import finish_purges
 from faceveil.vault.schema import VERSION, header, metadata
-from faceveil.vault.storage_key import Sealer, StorageKey
+from faceveil.vault.storage_key import NameKeys, Sealer, StorageKey
+
+SETUP_LOCK = b"setup"
 
 _SETTINGS_CONTEXT = b"settings"
 _HEADER = select(header)
+_IN_EVERY_VERSION = select(header.c.version, header.c.vault_id, header.c.key_id, header.c.sealed)
 _CLAIM = (
     header.update()
     .where(header.c.key_id == bindparam("own_key"))
     .values(revision=header.c.revision + bindparam("changes"))
-    .returning(header.c.revision)
 )
 
 
 class Store:
-    def __init__(
-        self, location: PathLike, key: StorageKey, new: Settings | None = None, *, durable: bool = True
-    ) -> None:
-        """Open the vault at a path or a URL. Where there is none, `new` settings create it."""
-        self.database = Database(location, create=new is not None, durable=durable)
+    """A database under one storage key. It never changes keys, so a call cannot mix two."""
+
+    def __init__(self, database: Database, key: StorageKey, vault_id: bytes, profile_id: str = "") -> None:
+        self.database, self.vault_id, self._profile_id = database, vault_id, profile_id
+        self.sealer = Sealer(key, vault_id, profile_id)
+        self._last_settings: tuple[bytes, Settings] | None = None
+
+    @classmethod
+    def open(cls, location: PathLike, key: StorageKey, new: Settings | None = None, *, durable: bool = True) -> Self:
+        """Open the vault at a path or a URL, and bring it up to date. Where there is none, `new` settings create it."""
+        database = Database(location, create=new is not None, durable=durable)
         try:
-            self.vault_id = self._vault_id(key, new)
-            self.sealer = Sealer(key, self.vault_id)
-            self.sealer = Sealer(key, self.vault_id, self.settings().profile_id)
+            if (found := _identity(database)) is None and new is not None:
+                found = _create(database, key, new)
+            if found is None or not isinstance(found.vault_id, bytes):
+                raise FormatError(f"{database.name} holds no faceveil vault. Check the path, or run faceveil init.")
+            if found.version not in range(1, VERSION + 1):
+                raise FormatError(f"The vault {database.name} has a format version unknown here. Upgrade faceveil.")
+            store = cls(database, key, found.vault_id)
+            store._check_key(found.key_id)
+            store = cls(database, key, found.vault_id, store.opened_settings(found.sealed).profile_id)
+            if found.version < VERSION:
+                store._migrate()
+            finish_purges(database, store.sealer)
+            return store
         except BaseException:
-            self.close()
+            database.close()
             raise
+
+    def under(self, key: StorageKey) -> "Store":
+        """The same database, as it will open after a rotation to that key."""
+        return Store(self.database, key, self.vault_id, self._profile_id)
 
     def close(self) -> None:
         self.database.close()
 
-    def settings(self) -> Settings:
-        with self.database.connect() as connection:
-            return self.state(connection)[1]
-
-    def state(self, connection: Connection) -> tuple[int, Settings]:
-        """The revision and the settings, as this connection sees them."""
-        row = self.header(connection)
-        content = self.sealer.box.open(row.sealed, _SETTINGS_CONTEXT)
-        if content is None:
-            raise TamperedError(f"The header of the vault {self.database.name} was altered. Restore a backup.")
-        return row.revision, Settings(**json.loads(content))
-
-    def write_settings(self, connection: Connection, settings: Settings, sealer: Sealer) -> None:
-        connection.execute(header.update().values(key_id=sealer.key_id, sealed=_sealed(settings, sealer)))
+    def header(self, connection: Connection | None = None) -> Any:
+        """The header's row. Fails if the key has been rotated since the vault was opened."""
+        if connection is None:
+            with self.database.connect() as own:
+                return self.header(own)
+        if (row := connection.execute(_HEADER).first()) is None or row.vault_id != self.vault_id:
+            raise FormatError(f"{self.database.name} no longer holds the vault that was opened. Open it again.")
+        self._check_key(row.key_id)
+        return row
 
     def revision(self) -> int:
-        """The number of the latest change. Fails if the key has been rotated since the vault was opened."""
-        with self.database.connect() as connection:
-            return int(self.header(connection).revision)
+        """The number of the latest change."""
+        return int(self.header().revision)
+
+    def settings(self, connection: Connection | None = None) -> Settings:
+        return self.opened_settings(self.header(connection).sealed)
+
+    def opened_settings(self, sealed: bytes) -> Settings:
+        if (last := self._last_settings) is None or last[0] != sealed:
+            if (content := self.sealer.box.open(sealed, _SETTINGS_CONTEXT)) is None:
+                raise self._altered()
+            self._last_settings = last = sealed, Settings(**json.loads(content))
+        return last[1]
+
+    def write_settings(self, connection: Connection, settings: Settings) -> None:
+        sealed = self.sealer.box.seal(json.dumps(asdict(settings)).encode(), _SETTINGS_CONTEXT)
+        connection.execute(header.update().values(key_id=self.sealer.key_id, sealed=sealed))
+
+    def name_keys(self, connection: Connection) -> NameKeys:
+        if (keys := NameKeys.open(self.header(connection).name_keys, self.sealer)) is None:
+            raise self._altered()
+        return keys
+
+    def write_name_keys(self, connection: Connection, keys: NameKeys) -> None:
+        connection.execute(header.update().values(name_keys=keys.seal(self.sealer)))
+
+    def mark(self, **values: object) -> None:
+        """Set the header's `spare` or `next_key_id`."""
+        with self.writing(0) as (connection, _):
+            connection.execute(header.update().values(values))
 
     @contextmanager
     def writing(self, changes: int = 1) -> Iterator[tuple[Connection, range]]:
-        """A transaction, and a revision number for each of its changes.
+        """A transaction, and a revision number for each of its changes."""
+        with self.database.transaction() as connection:
+            yield connection, self.claim(connection, changes)
 
-        Claiming the numbers locks the header. So writers commit in order, and none can write under a retired key.
-        """
-        with self.database.connect() as connection:
-            last = connection.scalar(_CLAIM, {"own_key": self.sealer.key_id, "changes": changes})
-            if last is None:
-                raise self._wrong_key()
-            yield connection, range(last - changes + 1, last + 1)
-            connection.commit()
+    def claim(self, connection: Connection, changes: int) -> range:
+        """This locks the header. So writers commit in order, and none can write under a retired key."""
+        connection.execute(_CLAIM, {"own_key": self.sealer.key_id, "changes": changes})
+        last = self.header(connection).revision
+        return range(last - changes + 1, last + 1)
 
-    def header(self, connection: Connection) -> Any:
-        """The header's row. Fails if the key has been rotated since the vault was opened."""
-        row = connection.execute(_HEADER).first()
-        if row is None or row.key_id != self.sealer.key_id:
-            raise self._wrong_key()
-        return row
+    def _check_key(self, needed: str) -> None:
+        if needed != self.sealer.key_id:
+            raise wrong_key(f"The vault {self.database.name}", needed, self.sealer.key_id)
 
-    def _wrong_key(self) -> WrongKeyError:
-        return WrongKeyError(
-            f"This is not the key of the vault {self.database.name}: it is another site's, or rotate-key has retired "
-            "it. Use the site's current key."
-        )
+    def _altered(self) -> TamperedError:
+        return TamperedError(f"The header of the vault {self.database.name} was altered. Restore a backup.")
 
-    def _vault_id(self, key: StorageKey, new: Settings | None) -> bytes:
-        with self.database.connect() as connection:
-            if new is not None and not inspect(connection).has_table(header.name):
-                self.database.lock(connection, [b"setup"])
-                metadata.create_all(connection)
-                if connection.execute(_HEADER).first() is None:
-                    vault_id = secrets.token_bytes(16)
-                    sealed = _sealed(new, Sealer(key, vault_id))
-                    row = {"version": VERSION, "vault_id": vault_id, "key_id": key.id, "revision": 0, "sealed": sealed}
-                    connection.execute(header.insert(), row)
-                connection.commit()
-            found = connection.execute(_HEADER).first() if inspect(connection).has_table(header.name) else None
-        if found is None or not isinstance(found.vault_id, bytes):
-            raise FormatError(f"{self.database.name} holds no faceveil vault. Check the path, or run faceveil init.")
-        if found.version != VERSION:
-            raise FormatError(f"The vault {self.database.name} has a format version unknown here. Upgrade faceveil.")
-        return found.vault_id
+    def _migrate(self) -> None:
+        from faceveil.vault.migrations import migrate
+
+        with self.database.transaction([SETUP_LOCK]) as connection:
+            connection.execute(header.update().values(revision=header.c.revision))  # waits for an older writer
+            found = connection.execute(_IN_EVERY_VERSION).one()
+            self._check_key(found.key_id)
+            migrate(connection, self.sealer, found.version)
 
 
-def _sealed(settings: Settings, sealer: Sealer) -> bytes:
-    return sealer.box.seal(json.dumps(asdict(settings)).encode(), _SETTINGS_CONTEXT)
+def discard_unused(location: PathLike, key: StorageKey) -> None:
+    """Drop a vault that this key made and that nobody has written to. Any other is refused, as a wrong key is."""
+    with suppress(FormatError), closing(Store.open(location, key)) as store, store.writing(0) as (connection, _):
+        if store.header(connection).revision:
+            raise WrongKeyError("The vault is in use.")
+        metadata.drop_all(connection)
+
+
+def _identity(database: Database) -> Any:
+    with database.connect() as connection:
+        return connection.execute(_IN_EVERY_VERSION).first() if inspect(connection).has_table(header.name) else None
+
+
+def _create(database: Database, key: StorageKey, settings: Settings) -> Any:
+    with database.transaction([SETUP_LOCK]) as connection:
+        if not inspect(connection).has_table(header.name):
+            metadata.create_all(connection)
+            store = Store(database, key, secrets.token_bytes(16))
+            row = {"version": VERSION, "vault_id": store.vault_id, "key_id": key.id, "revision": 0, "sealed": b""}
+            connection.execute(header.insert(), row)
+            store.write_settings(connection, settings)
+            store.write_name_keys(connection, NameKeys.first(store.sealer))
+    return _identity(database)

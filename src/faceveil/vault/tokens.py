@@ -6,11 +6,14 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import Connection, bindparam, select
 
 from faceveil.errors import AccessError, InputError
+from faceveil.paths import quoted
+from faceveil.vault import events
 from faceveil.vault.schema import tokens
 from faceveil.vault.storage_key import Sealer
 from faceveil.vault.store import Store
@@ -50,7 +53,7 @@ def create(store: Store, scope: str, *, scores: bool = False, name: str = "") ->
     """The new token's text, which is stored nowhere."""
     scope = scope.strip().lower().replace("enroll", "enrol")
     if scope not in SCOPES:
-        raise InputError(f"There is no scope {scope!r}. Choose {', '.join(SCOPES)}.")
+        raise InputError(f"There is no scope {quoted(scope)}. Choose {', '.join(SCOPES)}.")
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"A token's name is at most {MAX_NAME_LENGTH} printable characters. Choose another.")
     token_id = secrets.token_hex(6)
@@ -58,6 +61,7 @@ def create(store: Store, scope: str, *, scores: bool = False, name: str = "") ->
     token = Token(token_id, name, scope, scores, int(time.time()), False, _digest(text))
     with store.writing() as (connection, _):
         connection.execute(tokens.insert(), {"id": token_id, "sealed": _sealed(store.sealer, token)})
+        events.append_direct(connection, f"token create {token_id}")
     return text
 
 
@@ -67,14 +71,25 @@ def revoke(store: Store, wanted: str) -> Token:
         token = _read(connection, store.sealer, form[1] if (form := _FORM.fullmatch(wanted)) else wanted)
         if token is None:
             raise InputError("The vault has no such token. Find its id with faceveil token list.")
-        _write(connection, store.sealer, replace(token, revoked=True))
+        revoke_all(connection, store.sealer, {token.id})
     return token
+
+
+def revoke_all(connection: Connection, sealer: Sealer, token_ids: Collection[str]) -> int:
+    """Returns how many of them were still good."""
+    good = [token for token in _all(connection, sealer) if token.id in token_ids and not token.revoked]
+    for token in good:
+        _write(connection, sealer, replace(token, revoked=True))
+        events.append_direct(connection, f"token revoke {token.id}")
+    return len(good)
 
 
 def everyone(store: Store) -> list[Token]:
     """All tokens, the oldest first."""
     with store.database.connect() as connection:
-        return sorted(_all(connection, store.sealer), key=lambda token: token.created)
+        found = _all(connection, store.sealer)
+        store.header(connection)  # a retired key also opens no token
+    return sorted(found, key=lambda token: token.created)
 
 
 def authenticate(connection: Connection, sealer: Sealer, text: str) -> Token | None:
