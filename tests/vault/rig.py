@@ -59,16 +59,16 @@ def run_sql(location, statement, values=None):
 
 
 @contextmanager
-def serving(location, key, limit=None):
-    """A server on a thread of this process."""
+def serving(location, key, limit=None, **settings):
+    """A server on a thread of this process. `settings` are uvicorn's."""
     uvicorn = pytest.importorskip("uvicorn", reason="needs the server extra")
     from faceveil.server.app import create_app
-    from faceveil.server.protocol import BoundedProtocol
+    from faceveil.server.process import CONNECTION_SETTINGS
 
     app = create_app(location, key, limit)
-    server = uvicorn.Server(uvicorn.Config(app, http=BoundedProtocol, ws="none", log_config=None, access_log=False))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **CONNECTION_SETTINGS | settings))
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        url = f"{'https' if server.config.is_ssl else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

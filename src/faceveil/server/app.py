@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager, closing
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.types import ASGIApp
 
 from faceveil import __version__
 from faceveil.errors import Error
 from faceveil.files import PathLike
 from faceveil.server import refusals
+from faceveil.server.echo import EchoCallId
 from faceveil.server.messages import Refusal
 from faceveil.server.metrics import Metrics
 from faceveil.server.operations import OPERATIONS
@@ -18,6 +20,12 @@ from faceveil.server.route import GuardedRoute
 from faceveil.server.service import Service
 from faceveil.vault.attempts import Limit
 from faceveil.vault.storage_key import StorageKey
+
+
+class _Application(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        # Outermost, which add_middleware is not: the 500 for an unforeseen error needs the id too.
+        return EchoCallId(super().build_middleware_stack())
 
 
 def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> FastAPI:
@@ -29,7 +37,7 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         with closing(service):
             yield
 
-    app = FastAPI(
+    app = _Application(
         title="faceveil",
         version=__version__,
         summary="Stores and compares protected face templates. Paths under /v1 keep their meaning in every release.",

@@ -7,8 +7,9 @@ import os
 import signal
 import socket
 import ssl
+import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,7 @@ from typing import Any
 import uvicorn
 
 from faceveil.errors import FormatError, InputError, StorageError
+from faceveil.server.loop import BoundedLoop
 from faceveil.server.protocol import BoundedProtocol
 from faceveil.vault.attempts import Limit
 from faceveil.vault.storage_key import StorageKey
@@ -25,6 +27,14 @@ from faceveil.vault.wire import is_loopback
 _WORKER_SETTINGS = "FACEVEIL_WORKER"  # workers are new processes, which get their settings through the environment
 _SHUTDOWN_SECONDS = 30
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so they are the ones to close it
+_DESCRIPTORS = (65_536, 10_240)  # the second is the most that some versions of macOS give
+
+CONNECTION_SETTINGS: dict[str, Any] = {
+    "http": BoundedProtocol,
+    "loop": f"{BoundedLoop.__module__}:{BoundedLoop.__name__}",
+    "ws": "none",
+    "timeout_keep_alive": _IDLE_SECONDS,
+}
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,7 @@ class Listener:
 def serve(vault: str, key_file: Path, listener: Listener, limit: Limit, workers: int = 1) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
     listener.check()
+    _allow_many_connections()
     os.environ[_WORKER_SETTINGS] = json.dumps({"vault": vault, "key_file": str(key_file), "limit": asdict(limit)})
     # uvicorn raises the signal again after its clean stop, which would turn that into a failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -83,17 +94,28 @@ def serve(vault: str, key_file: Path, listener: Listener, limit: Limit, workers:
                 workers=workers,
                 ssl_certfile=listener.certificate,
                 ssl_keyfile=listener.private_key,
-                http=BoundedProtocol,
-                ws="none",
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                timeout_keep_alive=_IDLE_SECONDS,
                 timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
                 timeout_worker_healthcheck=_SHUTDOWN_SECONDS,
+                **CONNECTION_SETTINGS,
             )
         except SystemExit:
             raise StorageError("The server could not start. The lines above say why.") from None
+
+
+def _allow_many_connections() -> None:
+    """Under the usual soft limit of 1,024 descriptors, that many silent callers would shut out all others."""
+    if sys.platform != "win32":
+        import resource
+
+        for wanted in _DESCRIPTORS:
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            if soft != resource.RLIM_INFINITY and soft < allowed:
+                with suppress(OSError, ValueError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def worker_app() -> Any:

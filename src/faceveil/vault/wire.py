@@ -8,6 +8,8 @@ MAX_BODY_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 MAX_BATCH_PEOPLE = 1000
 MAX_HEAD_BYTES = 32 * 1024
+MAX_REPLY_BYTES = 8 * 1024 * 1024  # a page of the longest ids, all escaped, is 2.2 MB
+CALL_ID_HEADER = "Faceveil-Call-Id"  # not X-Request-Id, which proxies set for themselves
 
 
 def encode(content: bytes) -> str:
