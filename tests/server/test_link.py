@@ -1,17 +1,15 @@
 """The client's side of the network."""
 
 import socket
-import threading
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import closing
 
-import httpx2
+import httpcore2
 import pytest
 
 import faceveil as fv
 from faceveil.vault import link
 from faceveil.vault.remote import RemoteVault
-from tests.server.tools import Relay
+from tests.server.tools import Relay, read_call_id, reply_bytes, scripted
 from tests.vault.postgres import free_port
 
 
@@ -34,7 +32,7 @@ def no_network(monkeypatch):
     def stop(**_):
         raise NotImplementedError
 
-    monkeypatch.setattr(httpx2, "Client", stop)
+    monkeypatch.setattr(httpcore2, "ConnectionPool", stop)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +46,8 @@ def test_plain_http_is_refused_beyond_this_machine(no_network, host):
 
 
 def test_unusable_addresses_and_tokens_are_refused_and_not_quoted(no_network):
-    for url in ("http://", "https://host:port", "https://me:s3cr3t@faces.invalid", "http://localhost@faces.invalid"):
+    logins = ("https://me:s3cr3t@faces.invalid", "http://localhost@faces.invalid")
+    for url in ("http://", "https://host:port", "https://faces..invalid", *logins):
         with pytest.raises(fv.InputError) as caught:
             RemoteVault(url, "token")
         assert "s3cr3t" not in str(caught.value)
@@ -100,20 +99,8 @@ def test_a_closed_port_and_a_silent_server_are_errors(monkeypatch):
         RemoteVault(f"http://127.0.0.1:{silent.getsockname()[1]}", "token")
 
 
-@contextmanager
 def answering(status, body):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(body)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    return scripted(lambda line: line.sendall(reply_bytes(status, body, read_call_id(line), "Location: /other\r\n")))
 
 
 def test_what_is_not_a_servers_reply_is_no_decision_and_no_acknowledgement(rig, faces):
