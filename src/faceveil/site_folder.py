@@ -30,7 +30,7 @@ class SiteFolder:
         self.folder = file_path(folder, "site's folder")
         self.profile_file = self.folder / "profile.safetensors"
         self.description_file = self.folder / "site.json"
-        self._key, self._vault, self._storage_key = key, vault and os.fspath(vault), storage_key
+        self._key, self._vault, self._storage_key = key, os.fspath(vault) if vault else None, storage_key
 
     @property
     def vault(self) -> str:

@@ -1,4 +1,5 @@
 import sqlite3
+import warnings
 from contextlib import closing
 from dataclasses import replace
 
@@ -55,7 +56,7 @@ def test_another_clients_changes_show_without_a_reload(client, people, profile, 
     everyone = names(client.identify(people.vectors[4], top=1000))
     assert sorted(everyone) == sorted({"newcomer", *people.subjects} - {people.subjects[4], people.subjects[8]})
     assert sorted(loaded) == ["newcomer", people.subjects[0]]
-    assert sum(len(chunk.ids) for chunk in client._gallery.index.current()) == 399
+    assert sum(len(chunk.ids) for chunk in client._gallery(client._sessions.current).index.current().chunks) == 399
 
 
 def test_strangers_match_at_the_stated_rate_a_search(people, tmp_path):
@@ -80,13 +81,18 @@ def test_an_empty_gallery_and_held_keys_give_no_candidates(profile, people, tmp_
         assert client.identify(people.vectors[0]) == []
 
 
-def test_an_altered_row_stops_a_search_until_it_is_removed(client, people, tmp_path):
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_search_carries_on_past_an_altered_row_and_reports_it(client, people, tmp_path, warm):
+    if warm:
+        client.identify(people.vectors[0])
     with closing(sqlite3.connect(tmp_path / "vault.db")) as connection, connection:
         connection.execute("UPDATE faceveil_records SET subject_hash = x'00' WHERE id = 7")
-    with pytest.raises(fv.TamperedError, match="Row 7"):
-        client.identify(people.vectors[0])
+    with pytest.warns(fv.DamageWarning) as caught:
+        assert len(client.identify(people.vectors[0], top=1000)) == 399
+    assert caught[0].message.rows == [7]
     assert client.repair() == 1
-    assert len(client.identify(people.vectors[0], top=1000)) == 399
+    with warnings.catch_warnings(action="error"):
+        assert len(client.identify(people.vectors[0], top=1000)) == 399
 
 
 def test_duplicates_are_ranked_by_their_true_score(client, people, profile, monkeypatch):

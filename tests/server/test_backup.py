@@ -9,6 +9,7 @@ import pytest
 import faceveil as fv
 from faceveil.vault import deletions, events, storage_key, tokens
 from faceveil.vault.sql import SqlVault
+from tests.vault.rig import vault_of
 
 NAMES = ["kept", "deleted", "revoked", "renewed", "renewed early"]
 
@@ -97,7 +98,7 @@ def test_a_list_applied_late_spares_whoever_has_since_got_a_deleted_row_id(cli, 
     monkeypatch.setattr(storage_key.time, "time", lambda: later)
     with site.client() as client:
         client.enroll_many(fv.Embeddings(faces[20:30, 0], range(10)))
-        assert {client._vault.record_id(str(number)) for number in range(10)} & {ending[0] for ending in listed}
+        assert {vault_of(client).record_id(str(number)) for number in range(10)} & {ending[0] for ending in listed}
     assert json.loads(cli("deletions", "apply", "deletions.json", "--json").out)["deleted"] == 1
     with closing(site.store()) as store:
         assert set(map(tuple, listed)) <= deletions.save(store, "deletions.json").endings

@@ -7,6 +7,7 @@ from faceveil.server.metrics import Metrics
 from faceveil.vault import link
 from faceveil.vault.wire import CALL_ID_HEADER
 from tests.server.tools import raw, read_call_id, reply_bytes, scripted
+from tests.vault.rig import vault_of
 
 MATCH = b'{"matched": true, "threshold": 1}'
 UNKNOWN = b'{"error": "UnknownSubjectError", "message": "Nobody."}'
@@ -19,7 +20,7 @@ def no_pauses(monkeypatch):
 
 @pytest.mark.parametrize("echo", [None, "0" * 32])
 def test_no_decision_acknowledgement_or_refusal_is_taken_without_the_id(rig, faces, echo):
-    vault = rig.client()._vault
+    vault = vault_of(rig.client())
 
     def script(line):
         read_call_id(line)
@@ -36,7 +37,7 @@ def test_no_decision_acknowledgement_or_refusal_is_taken_without_the_id(rig, fac
 
 
 def test_each_try_has_its_own_id_so_a_late_reply_completes_no_deletion(rig):
-    vault, seen = rig.client()._vault, []
+    vault, seen = vault_of(rig.client()), []
 
     def script(line):
         seen.append(read_call_id(line))

@@ -11,6 +11,7 @@ from faceveil.vault import link
 from faceveil.vault.remote import RemoteVault
 from tests.server.tools import Relay, read_call_id, reply_bytes, scripted
 from tests.vault.postgres import free_port
+from tests.vault.rig import vault_of
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +105,7 @@ def answering(status, body):
 
 
 def test_what_is_not_a_servers_reply_is_no_decision_and_no_acknowledgement(rig, faces):
-    vault = rig.client()._vault
+    vault = vault_of(rig.client())
     replies = [(200, b"<html>Log in</html>"), (200, b'{"matched": "false", "threshold": 1}'), (200, b"[]")]
     for reply in [*replies, (307, b""), (404, b"Not found"), (502, b"Bad gateway"), (500, b'{"error": "require"}')]:
         with answering(*reply) as vault._link._name:

@@ -20,7 +20,7 @@ from faceveil.site_key import storage_key
 from faceveil.vault.backup import copy_vault
 from tests.server.tools import listens, raw, server_process
 from tests.vault.postgres import Postgres, free_port, wait_for
-from tests.vault.rig import Rig
+from tests.vault.rig import Rig, vault_of
 
 
 @pytest.mark.parametrize("rig", ["postgresql"], indirect=True)
@@ -97,10 +97,10 @@ def test_while_sqlite_cannot_write_nobody_gets_a_free_attempt(new_rig, people, t
         client, usual = rig.client(), resource.getrlimit(resource.RLIMIT_FSIZE)
 
         def fill():
-            ticket = client._vault.ticket("first")
+            ticket = vault_of(client).ticket("first")
             resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
             with pytest.raises(fv.StorageError):
-                client._vault.verify("first", ticket.key_id, people.vectors[9], 0)
+                vault_of(client).verify("first", ticket.key_id, people.vectors[9], 0)
 
         survives_a_full_disk(
             client, people, fill, lambda: resource.prlimit(server.pid, resource.RLIMIT_FSIZE, usual), "disk"

@@ -13,6 +13,7 @@ import faceveil as fv
 from faceveil.secret import derive
 from faceveil.site_key import storage_key
 from tests.server.tools import Relay, server_process
+from tests.vault.rig import record_key
 
 
 def readings(content):
@@ -74,11 +75,11 @@ def test_no_embedding_or_unwrapped_key_is_in_the_traffic_the_log_or_the_database
             client.enroll_many(fv.Embeddings(faces[2:, 0], names[2:]))
             assert client.verify(names[0], faces[0, 1], record_key=held)
             for name, face in zip(names[1:], faces[1:], strict=True):
-                keys.append(client._protector.record_key(name, client._vault.ticket(name), None).reveal())
+                keys.append(record_key(client, name).reveal())
                 assert client.verify(name, face[1])
                 assert not client.verify(name, faces[0, 1])
             client.renew(names[1], faces[1, 1])
-            keys.append(client._protector.record_key(names[1], client._vault.ticket(names[1]), None).reveal())
+            keys.append(record_key(client, names[1]).reveal())
             client.revoke(names[2])
             client.delete(names[3])
             for name in names[2:4]:

@@ -5,6 +5,7 @@ import pytest
 import faceveil as fv
 from faceveil.vault import tokens
 from tests.server.tools import both_databases, probe_body, raw
+from tests.vault.rig import vault_of
 
 LEAST_SCOPE = {
     "verify": {"vault", "ticket", "verify"},
@@ -93,7 +94,7 @@ def test_a_rotation_keeps_tokens_and_shuts_out_the_old_server_and_old_clients(ri
     with pytest.raises(fv.WrongKeyError, match="server's storage key"):
         rig.client(token=token)
 
-    old_client._vault._link._name = rig.serve()  # as if the server had been restarted at the same address
+    vault_of(old_client)._link._name = rig.serve()  # as if the server had been restarted at the same address
     assert rig.client(token=token).verify("alice", faces[0, 1])
     with pytest.raises(fv.AccessError):
         rig.client(token=revoked)

@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from faceveil.vault.wire import CALL_ID_HEADER, decode, encode
 from tests.vault.postgres import free_port, wait_for
+from tests.vault.rig import record_key, vault_of
 
 both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 
@@ -45,15 +46,15 @@ def vector_text(vector):
 
 def probe_body(rig, subject, face):
     """The body of a verification, as a client makes it."""
-    ticket = rig.direct._vault.ticket(subject)
-    protected = rig.profile.protect(face, rig.direct._protector.record_key(subject, ticket, None))[0]
+    ticket = vault_of(rig.direct).ticket(subject)
+    protected = rig.profile.protect(face, record_key(rig.direct, subject))[0]
     return {"subject": subject, "key_id": encode(ticket.key_id), "probe": vector_text(protected)}
 
 
 def person_body(rig, subject, face):
-    template = rig.direct._template(subject, face, None)
+    template = rig.direct._template(subject, face, None, rig.direct._sessions.current)
     texts = {name: encode(getattr(template, name)) for name in ("key_id", "wrapped_key", "values")}
-    return {"vault_key_id": rig.direct._vault.key_id, "subject": subject, "weight": 1.0, **texts}
+    return {"vault_key_id": vault_of(rig.direct).key_id, "subject": subject, "weight": 1.0, **texts}
 
 
 def scaled(text, factor):

@@ -1,13 +1,17 @@
 """What is left in an SQLite vault's files."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.vault.purge import purge
+from faceveil.vault.purge import owe_purge, purge
+from tests.points import killed
+from tests.vault.rig import vault_of
 
 
 @pytest.fixture
@@ -18,7 +22,8 @@ def client(profile, people, tmp_path):
 
 
 def on_disk(folder):
-    return b"".join(file.read_bytes() for file in folder.glob("vault.db*"))
+    """Read by another process: closing a file here would drop this process's SQLite locks on it."""
+    return subprocess.run(["cat", *folder.glob("vault.db*")], capture_output=True, check=True).stdout
 
 
 def stored_rows(folder):
@@ -53,11 +58,43 @@ def test_a_copy_that_secure_delete_missed_is_rebuilt_away(client, tmp_path):
     with closing(sqlite3.connect(tmp_path / "vault.db", isolation_level=None)) as connection:
         connection.execute("PRAGMA secure_delete = OFF")
         ((trace,),) = connection.execute("DELETE FROM faceveil_records WHERE id = 9 RETURNING substr(sealed, 1, 16)")
-    database = client._vault.store.database
-    purge(database, [])
-    assert trace in on_disk(tmp_path)
-    purge(database, [trace])
-    assert trace not in on_disk(tmp_path)
+    store = vault_of(client).store
+    for traces, left in (([], True), ([trace], False)):
+        with store.writing() as (connection, (revision,)):
+            owe_purge(connection, store.sealer, revision, traces)
+        purge(store.database, store.sealer)
+        assert (trace in on_disk(tmp_path)) is left
+
+
+def test_the_next_command_finishes_a_killed_deletion_and_its_retry_succeeds(client, people, profile, tmp_path):
+    key, unfinished = fv.Key.generate(), 0
+    client.rotate_key(key)
+    for point, subject in enumerate(np.unique(people.subjects)):
+        before = stored_rows(tmp_path)
+        if not killed(partial(client.delete, subject), point):
+            break
+        with closing(sqlite3.connect(tmp_path / "vault.db")) as holder:  # or closing would empty the journal
+            holder.execute("SELECT * FROM faceveil_vault").fetchall()
+            gone = [trace for row in before - stored_rows(tmp_path) for trace in pieces(row)]
+            unfinished += any(trace in on_disk(tmp_path) for trace in gone)
+            with fv.Client(profile, key, tmp_path / "vault.db") as following:
+                assert not any(trace in on_disk(tmp_path) for trace in gone)
+                following.delete(subject)
+    assert unfinished  # the control: a kill alone leaves the bytes
+    with pytest.raises(fv.UnknownSubjectError, match="deleted earlier"):
+        client.delete(subject)
+
+
+def test_a_deletion_that_gave_up_on_a_reader_is_finished_later(client, people, tmp_path, monkeypatch):
+    monkeypatch.setattr("faceveil.vault.purge.LOCK_SECONDS", 0.01)
+    before = stored_rows(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "vault.db")) as reader:
+        reader.executescript("BEGIN; SELECT * FROM faceveil_records")
+        with pytest.raises(fv.StorageError, match="The change is made"):
+            client.delete(people.subjects[0])
+    client.delete(people.subjects[0])
+    ((gone),) = before - stored_rows(tmp_path)
+    assert not any(trace in on_disk(tmp_path) for trace in pieces(gone))
 
 
 def test_rotating_the_key_leaves_nothing_under_the_old_one(client, tmp_path):

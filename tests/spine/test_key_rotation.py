@@ -1,33 +1,20 @@
 import shutil
-import subprocess
-import sys
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
 
 import numpy as np
 import pytest
 
 import faceveil as fv
+from faceveil.site_key import storage_key
 from faceveil.template import template_values
 from faceveil.vault.scan import changed_records
-
-# Dies, as under kill -9, at the given call of one of the steps that a rotation takes.
-KILLED_ROTATION = """
-import os, sys
-import faceveil as fv
-from faceveil.protector import Protector
-from faceveil.secret import Secret
-
-left = int(sys.argv[2])
-def deadly(step):
-    def counted(*arguments, **options):
-        global left
-        if (left := left - 1) < 0:
-            os._exit(9)
-        return step(*arguments, **options)
-    return counted
-
-Secret.save, Protector.rerotated = deadly(Secret.save), deadly(Protector.rerotated)
-fv.Site(sys.argv[1]).rotate_key()
-"""
+from faceveil.vault.storage_key import StorageKey
+from tests.points import killed, overlapped
+from tests.vault.postgres import wait_for
+from tests.vault.rig import vault_of
 
 
 @pytest.fixture
@@ -45,9 +32,10 @@ def site(profile, everyone, tmp_path):
 
 
 def stored_values(client):
-    store = client._vault.store
-    pages = changed_records(store, 0, store.revision())
-    return template_values([record.template for _, page in pages for record in page])
+    store = vault_of(client).store
+    with store.database.connect() as connection:
+        pages = changed_records(store, connection, 0, store.revision())
+        return template_values([record.template for page in pages for record in page.records])
 
 
 def test_templates_change_and_scores_do_not(site, everyone):
@@ -84,11 +72,86 @@ def test_the_old_key_opens_backups_and_nothing_else(site, everyone, profile, tmp
         assert client.verify(subject, vector)
 
 
-@pytest.mark.parametrize("steps", range(6))
-def test_a_rotation_may_be_killed_at_any_step(site, everyone, steps):
-    old = fv.Key.load(site.key_file)
-    assert subprocess.run([sys.executable, "-c", KILLED_ROTATION, site.folder, str(steps)]).returncode == 9
+def verifies(site, everyone):
+    with site.client() as client:
+        return client.verify(everyone.subjects[0], everyone.vectors[0]).matched
+
+
+def test_a_rotation_may_be_killed_at_any_point_and_the_next_command_tidies_up(site, everyone):
+    outcomes = set()
+    for point in count():
+        old, retired = site.site_key(), site.retired_keys()
+        if not killed(site.rotate_key, point):
+            break
+        assert verifies(site, everyone)
+        outcomes.add(rotated := site.site_key() != old)
+        assert set(site.retired_keys()) == {*retired, *[old] * rotated}
+        assert len(list(site.key_folder.iterdir())) == 3 + len(site.retired_keys())  # with both keys and the home
+        assert StorageKey.load(site.storage_key_file) == storage_key(site.site_key())
+    assert outcomes == {False, True}
     with site.client() as client:
         assert [found[0].subject for found in client.identify_many(everyone.vectors, 1)] == list(everyone.subjects)
-    assert (fv.Key.load(site.key_file) != old) == (steps >= 3)
-    assert old in [fv.Key.load(file) for file in site.key_folder.glob("site.key*")]
+
+
+def test_a_second_rotation_is_refused_while_the_first_waits_for_a_reader(site, everyone):
+    old = site.site_key()
+    with ThreadPoolExecutor(1) as pool, closing(sqlite3.connect(site.vault)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM faceveil_records")
+        first = pool.submit(site.rotate_key)
+        wait_for(lambda: site.site_key() != old)
+        with pytest.raises(fv.ConflictError):
+            fv.Site(site.folder).rotate_key()
+        assert verifies(site, everyone)
+    assert fv.Key.load(first.result()) == old
+    assert verifies(site, everyone)
+
+
+def test_a_waiting_key_of_unknown_origin_is_retired_and_never_destroyed(site, everyone):
+    stray = fv.Key.generate()
+    stray.save(site.key_folder / f"site.key.{stray.id}.next")
+    assert verifies(site, everyone)
+    assert (site.retired_keys(), list(site.key_folder.glob("*.next"))) == ([stray], [])
+
+
+def test_no_copy_may_retire_the_key_in_use(site, everyone, cli, tmp_path):
+    key, own = site.site_key(), ("--site", site.folder)
+    copy = shutil.copytree(site.folder, tmp_path / "copy")
+    cli("backup", tmp_path / "monday.db", *own)
+    cli("restore", tmp_path / "monday.db", "--no-deletions", "--vault", tmp_path / "drill.db", *own)
+    for words in (["--site", copy], ["--vault", tmp_path / "drill.db", *own], ["--vault", copy / "vault.db", *own]):
+        assert "is a copy" in cli("rotate-key", *words).err
+    assert site.site_key() == key
+
+    cli("prepare", "server", tmp_path / "host", "--url", "http://127.0.0.1:1", *own)
+    for spare in (tmp_path / "drill.db", tmp_path / "monday.db", site.folder / "vault.db"):
+        assert "is a copy" in cli("rotate-key", "--vault", spare, *own).err
+    served = (tmp_path / "host/data/vault.db").rename(tmp_path / "vault.db")
+    assert cli("rotate-key", "--vault", served, *own).code == 0
+    assert verifies(fv.Site(site.folder, vault=served), everyone)
+
+
+def test_a_moved_site_and_a_copy_with_its_own_keys_can_rotate(site, everyone, config_folder, tmp_path, monkeypatch):
+    moved = fv.Site(site.folder.rename(tmp_path / "moved"))
+    moved.rotate_key()
+    key, rehearsal = moved.site_key(), fv.Site(shutil.copytree(moved.folder, tmp_path / "rehearsal"))
+    with monkeypatch.context() as patch:
+        patch.setenv("FACEVEIL_CONFIG", str(shutil.copytree(config_folder, tmp_path / "other config")))
+        rehearsal.rotate_key()
+        assert verifies(rehearsal, everyone)
+    assert moved.site_key() == key and verifies(moved, everyone)
+
+
+def test_a_wrong_key_error_names_both_ids_and_the_file_that_fits(site, tmp_path):
+    old, backup = site.site_key(), shutil.copy(site.vault, tmp_path / "backup.db")
+    retired = site.rotate_key()
+    with pytest.raises(fv.WrongKeyError) as caught:
+        fv.Site(site.folder, vault=backup).client()
+    assert all(part in str(caught.value) for part in (storage_key(old).id, site.storage_key().id, retired.name))
+
+
+def test_a_rotation_during_a_bulk_enrolment_on_one_client_loses_nobody(profile, everyone, tmp_path, monkeypatch):
+    monkeypatch.setattr("faceveil.migration._MAX_ROWS_A_STEP", 100)
+    with fv.Client(profile, fv.Key.generate(), tmp_path / "vault.db") as client:
+        outcome, _ = overlapped(lambda: client.enroll_many(everyone), 20, lambda: client.rotate_key(fv.Key.generate()))
+        assert outcome.enrolled == len(everyone)
+        assert [found[0].subject for found in client.identify_many(everyone.vectors, 1)] == list(everyone.subjects)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import faceveil as fv
 from faceveil.migration import plan
 from faceveil.migration.plan import Rows, TablePlan
+from tests.vault.rig import vault_of
 
 
 def batches_of(people, size):
@@ -19,16 +20,16 @@ def batches_of(people, size):
     return read
 
 
-@given(st.lists(st.integers(0, 15), min_size=1, max_size=60), st.integers(1, 9), st.integers(0, 16))
-def test_each_person_comes_whole_and_once_wherever_their_rows_stand(ids, size, skip):
+@given(st.lists(st.integers(0, 15), min_size=1, max_size=60), st.integers(1, 9))
+def test_each_person_comes_whole_and_once_wherever_their_rows_stand(ids, size):
     subjects, vectors = np.array(ids).astype(str), np.arange(len(ids), dtype=float)[:, None]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "HELD_BYTES", 40)
         table = TablePlan(
             lambda: (Rows(subjects[i : i + size], vectors[i : i + size]) for i in range(0, len(ids), size)), ""
         )
-        parts = list(table.whole_people(skip))
-    expected = list(dict.fromkeys(subjects[::-1]))[::-1][skip:]
+        parts = list(table.whole_people())
+    expected = list(dict.fromkeys(subjects[::-1]))[::-1]
     found = [(rows, codes == code) for rows, codes in parts for code in np.unique(codes)]
     assert [rows.subjects[mask][0] for rows, mask in found] == expected
     for subject, (rows, mask) in zip(expected, found, strict=True):
@@ -43,22 +44,22 @@ def test_scattered_rows_are_never_all_held_at_once(monkeypatch):
         readings.append(1)
         return (Rows(subjects[start : start + 50], np.ones((50, 1))) for start in range(0, 2000, 50))
 
-    assert sum(len(codes) for _, codes in TablePlan(read, "").whole_people(0)) == 2000
+    assert sum(len(codes) for _, codes in TablePlan(read, "").whole_people()) == 2000
     assert 10 < len(readings) < 16
 
 
 def test_an_interrupted_migration_resumes_and_brings_back_nobody(profile, people, tmp_path, monkeypatch):
     monkeypatch.setattr("faceveil.migration._MAX_ROWS_A_STEP", 400)
     with fv.Client(profile, fv.Key.generate(), tmp_path / "vault.db") as client:
-        enroll, calls = client._vault.enroll, []
+        enroll, calls = vault_of(client).enroll, []
 
-        def interrupted(entries, checkpoint):
+        def interrupted(*arguments, **options):
             calls.append(1)
             if len(calls) == 3:
                 raise KeyboardInterrupt
-            return enroll(entries, checkpoint)
+            return enroll(*arguments, **options)
 
-        monkeypatch.setattr(client._vault, "enroll", interrupted)
+        monkeypatch.setattr(vault_of(client), "enroll", interrupted)
         with pytest.raises(KeyboardInterrupt):
             client.enroll_table("table", read=batches_of(people, 1000))
         client.delete(people.subjects[0])
@@ -73,4 +74,4 @@ def test_a_table_that_changes_between_readings_is_refused(monkeypatch):
     versions = iter([["a", "b"], ["b", "a"]])
     table = TablePlan(lambda: iter([Rows(np.array(next(versions)), np.ones((2, 1)))]), "people.csv")
     with pytest.raises(fv.InputError, match="changed"):
-        list(table.whole_people(0))
+        list(table.whole_people())

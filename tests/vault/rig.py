@@ -50,6 +50,11 @@ class Rig:
     def rows(self):
         return self.sql("SELECT * FROM faceveil_records ORDER BY id")
 
+    def records(self):
+        with self.store() as store:
+            opened = [store.sealer.open(row.sealed, row.subject_hash) for row in self.rows()]
+        return {record.subject: record for record in opened}
+
 
 def vault_of(client):
     return client._sessions.current.vault

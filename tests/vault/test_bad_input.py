@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
+from tests.vault.rig import vault_of
 
 
 @pytest.fixture
@@ -53,8 +54,10 @@ def test_a_flipped_byte_is_detected_and_a_renewal_mends_it(rig, client, faces):
         rig.sql("UPDATE faceveil_records SET sealed = :sealed WHERE id = :id", sealed=bytes(sealed), id=row.id)
         with pytest.raises(fv.TamperedError, match="alice"):
             client.verify("alice", faces[0, 1])
-    with pytest.raises(fv.TamperedError):
-        list(client.enrolments())
+    with pytest.warns(fv.DamageWarning, match=rf"1 damaged row \({row.id}\)"):
+        assert [one.subject for one in client.enrolments()] == ["bob"]
+    with pytest.raises(fv.TamperedError, match="repair"):
+        rig.rotate()
     assert client.verify("bob", faces[1, 1])
     client.renew("alice", faces[0, 0])
     assert client.verify("alice", faces[0, 1])
@@ -67,3 +70,27 @@ def test_swapped_rows_let_nobody_pass_as_the_other(rig, client, faces):
     for subject, face in (("alice", faces[1, 1]), ("bob", faces[0, 1])):
         with pytest.raises(fv.TamperedError):
             client.verify(subject, face)
+
+
+def test_a_junk_wrapped_key_stops_nothing_else_and_repair_finds_it(rig, client, faces):
+    template = client._template("junk", faces[2, 0], None, client._sessions.current)
+    vault_of(client).enroll([("junk", template._replace(wrapped_key=bytes(60)))])
+    with pytest.raises(fv.TamperedError, match="junk"):
+        client.verify("junk", faces[2, 1])
+    for work, expected in [
+        (lambda: len(list(client.enrolments())), 3),
+        (lambda: [found.subject for found in rig.direct.identify(faces[1, 1])], ["bob", "alice"]),
+        (lambda: len(rig.direct.duplicates()), 1),
+        (rig.rotate, None),
+    ]:
+        with pytest.warns(fv.DamageWarning, match="1 damaged row"):
+            assert work() == expected
+    assert rig.direct.repair() == 1
+    assert [one.subject for one in rig.direct.enrolments()] == ["alice", "bob"]
+
+
+def test_a_new_id_may_not_hide_or_reorder_text(client, faces):
+    for subject in ("a\u202eb", "a\u2028b"):
+        with pytest.raises(fv.InputError, match="invisible"):
+            client.enroll(subject, faces[2, 0])
+        assert list(client.enroll_many(fv.Embeddings(faces[2, 0], [subject])).bad_rows) == [1]

@@ -38,10 +38,10 @@ def test_an_interrupted_table_resumes_and_brings_back_nobody_deleted(client, tab
     monkeypatch.setattr(remote, "MAX_BATCH_PEOPLE", 4)  # so a server is cut off in the middle of a step
     enroll, writes = SqlVault.enroll, iter(range(2))
 
-    def failing(*arguments):
+    def failing(*arguments, **options):
         if next(writes, None) is None:
             raise fv.StorageError("The disk is full.")
-        return enroll(*arguments)
+        return enroll(*arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(fv.StorageError):
         patch.setattr(SqlVault, "enroll", failing)
@@ -72,3 +72,50 @@ def test_one_table_leaves_nothing_in_common_at_two_sites(new_rig, table):
         rig.direct.enroll_table(table)
         found.append(set(rig.sql("SELECT * FROM faceveil_checkpoints")[0]))
     assert found[0] & found[1] == {30}
+
+
+def enrolled(client):
+    return {one.subject for one in client.enrolments()}
+
+
+def test_bulk_enrolment_skips_and_counts_the_deleted_wherever_they_come_from(rig, client, table, faces, tmp_path):
+    client.enroll_table(table)
+    for subject in ("p3", "p4"):
+        client.delete(subject)
+    rig.rotate()
+    if rig.url:
+        rig.serve()
+    client, longer = rig.client(), fv.Embeddings(faces[:31, 0], [f"p{number}" for number in range(31)])
+    fv.write(longer, tmp_path / "longer.npz")
+    outcomes = [client.enroll_table(table), client.enroll_table(tmp_path / "longer.npz"), client.enroll_many(longer)]
+    assert [(one.enrolled, one.deleted) for one in outcomes] == [(new, ["p3", "p4"]) for new in (0, 1, 0)]
+    assert client.enroll_many(longer.take([3])).deleted == ["p3"]
+    assert not {"p3", "p4"} & enrolled(client)
+
+    client.enroll("p3", faces[3, 0])
+    assert client.enroll_many(longer).deleted == ["p4"]
+    assert client.enroll_many(longer, restart=True).enrolled == 1
+    assert rig.sql("SELECT * FROM faceveil_tombstones") == []
+
+
+def test_a_corrected_table_is_not_taken_as_done_and_can_replace(client, table, faces):
+    client.enroll_table(table)
+    client.delete("p0")
+    client.revoke("p1")
+    client.renew("p2", faces[2, 0], record_key=(held := fv.Key.generate()))
+    fv.write(fv.Embeddings(faces[5:35, 0], [f"p{number}" for number in range(30)]), table)
+    outcome = client.enroll_table(table)
+    assert (outcome.done_before, len(outcome.already_enrolled), outcome.deleted) == (0, 29, ["p0"])
+    assert client.verify("p9", faces[9, 1])
+
+    outcome = client.enroll_table(table, replace=True)
+    assert (outcome.replaced, outcome.already_enrolled, outcome.deleted) == (27, ["p1", "p2"], ["p0"])
+    assert client.verify("p9", faces[14, 1]) and not client.verify("p9", faces[9, 1])
+    assert client.verify("p2", faces[2, 1], record_key=held)
+
+
+def test_the_same_table_brings_back_whom_a_repair_removed(rig, client, table):
+    client.enroll_table(table)
+    rig.sql("UPDATE faceveil_records SET sealed = subject_hash WHERE id < 4")
+    assert rig.direct.repair() == 3
+    assert (client.enroll_table(table).enrolled, len(enrolled(client))) == (3, 30)

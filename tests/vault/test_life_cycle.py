@@ -66,11 +66,21 @@ def test_a_held_key_is_needed_and_is_not_stored(client, faces):
 def test_renewal_replaces_the_face_and_the_key(client, faces):
     held = fv.Key.generate()
     client.enroll("alice", faces[0, 0], record_key=held)
-    client.renew("alice", faces[1, 0])
+    client.renew("alice", faces[1, 0], store_key=True)
     assert client.verify("alice", faces[1, 1])
     assert not client.verify("alice", faces[0, 1])
     with pytest.raises(fv.WrongKeyError):
         client.verify("alice", faces[1, 1], record_key=held)
+
+
+def test_a_plain_renewal_never_moves_a_held_key_into_the_vault(client, faces):
+    client.enroll("alice", faces[0, 0], record_key=fv.Key.generate())
+    for _ in range(2):  # a revocation does not make it forget
+        with pytest.raises(fv.InputError, match="--store-key"):
+            client.renew("alice", faces[1, 0])
+        client.revoke("alice")
+    client.renew("alice", faces[1, 0], record_key=(held := fv.Key.generate()))
+    assert client.verify("alice", faces[1, 1], record_key=held)
 
 
 def test_revocation_blocks_until_renewed(client, faces):
@@ -137,6 +147,21 @@ def test_a_published_threshold_decides_at_once(rig, client, faces, profile):
         client.profile = replace(profile, calibration=replace(profile.calibration, threshold=threshold))
         client.publish_threshold()
         assert client.verify("alice", faces[0, 1]).matched is (threshold < score)
+
+
+def test_an_open_client_follows_a_stricter_calibration(rig, client, faces, profile):
+    client.enroll("alice", faces[0, 0])
+    score, found = client.verify("alice", faces[0, 1]).score, profile.calibration
+    searcher = rig.stack.enter_context(fv.Client(profile, rig.key, rig.location))
+    assert searcher.identify(faces[0, 1], fpir=0.005)[0].matched
+    for changes, verified in (
+        ({"thresholds": 0 * found.thresholds + 0.999}, True),
+        ({"threshold": score + 0.01}, False),
+    ):
+        other = rig.client(profile=replace(profile, calibration=replace(found, **changes)))
+        other.publish_threshold()
+        assert client.verify("alice", faces[0, 1]).matched is verified
+        assert searcher.identify(faces[0, 1], fpir=0.005)[0].matched is False
 
 
 def test_after_a_key_rotation_the_new_key_works_and_the_old_one_changes_nothing(rig, client, faces):

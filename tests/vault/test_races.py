@@ -7,6 +7,9 @@ from functools import partial
 import pytest
 
 import faceveil as fv
+from faceveil.vault import scan
+from tests.points import exit_code, forked, overlapped
+from tests.vault.rig import vault_of
 
 ROUNDS = 6
 
@@ -57,7 +60,7 @@ def test_a_renewal_never_undoes_a_deletion(rig, client, rival, faces):
 
 def test_a_renewal_between_ticket_and_probe_is_no_false_rejection(client, rival, faces, monkeypatch):
     client.enroll("alice", faces[0, 0])
-    ticket, renewals = client._vault.ticket, [faces[0, 0]]
+    ticket, renewals = vault_of(client).ticket, [faces[0, 0]]
 
     def outdated(subject):
         found = ticket(subject)
@@ -65,7 +68,7 @@ def test_a_renewal_between_ticket_and_probe_is_no_false_rejection(client, rival,
             rival.renew(subject, renewals.pop())
         return found
 
-    monkeypatch.setattr(client._vault, "ticket", outdated)
+    monkeypatch.setattr(vault_of(client), "ticket", outdated)
     assert client.verify("alice", faces[0, 1])
     assert not renewals
 
@@ -89,3 +92,40 @@ def test_clients_that_start_together_make_one_vault(kind, new_location, profile,
     assert race(*(partial(start, number) for number in range(4))) == [None] * 4
     with fv.Client(profile, key, location) as client:
         assert len(list(client.enrolments())) == 4
+
+
+def test_someone_renewed_during_a_list_or_a_first_search_is_there_once(rig, client, rival, faces, monkeypatch):
+    monkeypatch.setattr(scan, "PAGE_ROWS", 2)
+    everyone = list(map(str, range(7)))
+    client.enroll_many(fv.Embeddings(faces[:7, 0], everyone))
+    listing = client.enrolments()
+    first = next(listing).subject
+    for subject in (first, "6"):
+        rival.renew(subject, faces[int(subject), 0])
+    assert sorted([first, *(one.subject for one in listing)]) == everyone
+
+    for point in range(8):
+        with fv.Client(rig.profile, rig.key, rig.location) as searcher:
+            last = list(searcher.enrolments())[-1].subject
+            search, renew = partial(searcher.identify, faces[0, 0], 10), partial(rival.renew, last, faces[9, 0])
+            assert sorted(one.subject for one in overlapped(search, point, renew)[0]) == everyone
+
+
+def test_forked_children_each_get_their_own_answers_and_writes(rig, client, faces):
+    client.enroll("alice", faces[0, 0])
+    assert client.verify("alice", faces[0, 1])
+
+    def work(number):
+        for turn in range(3):
+            assert client.verify("alice", faces[number % 2, 1]).matched is (number % 2 == 0)
+            client.enroll(f"{number} {turn}", faces[2, 0])
+        client.delete(f"{number} 0")
+        client.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(lambda: all(client.verify("alice", faces[0, 1]) for _ in range(30)))
+        children = [forked(partial(work, number)) for number in range(4)]
+        assert busy.result()
+    client.close()  # the last of the parent's connections must not take the children's journal with it
+    assert list(map(exit_code, children)) == [0] * 4
+    assert len(rig.rows()) == 9

@@ -16,7 +16,7 @@ _CHANGED = (
     select(records)
     .where(records.c.revision > bindparam("after"), records.c.revision <= bindparam("until"))
     .order_by(records.c.revision)
-    .limit(PAGE_ROWS)
+    .limit(bindparam("rows"))
 )
 _FIRST = select(records).order_by(records.c.id).limit(PAGE_ROWS)
 _FOLLOWING = _FIRST.where(records.c.id > bindparam("after"))
@@ -31,7 +31,7 @@ class Page(NamedTuple):
 
 def changed_rows(connection: Connection, after: int, until: int) -> Sequence[Any]:
     """The first page of the sealed rows whose last change lies between two revisions."""
-    return connection.execute(_CHANGED, {"after": after, "until": until}).all()
+    return connection.execute(_CHANGED, {"after": after, "until": until, "rows": PAGE_ROWS}).all()
 
 
 def changed_records(store: Store, connection: Connection, after: int, until: int) -> Iterator[Page]:

@@ -24,10 +24,10 @@ from faceveil.vault import (
     checkpoints,
     endings,
     events,
+    scan,
 )
 from faceveil.vault.database import in_parts
 from faceveil.vault.purge import TRACE_BYTES, owe_purge, purge
-from faceveil.vault.scan import PAGE_ROWS, changed_rows, opened
 from faceveil.vault.schema import header, lost, records, tombstones
 from faceveil.vault.storage_key import Record
 from faceveil.vault.store import Store
@@ -175,9 +175,9 @@ class SqlVault:
         with self.store.database.snapshot() as connection:
             latest = self.store.header(connection).revision
             after, last_id = cursor or (0, latest)
-            rows = changed_rows(connection, after, latest)
-            page = opened(self.store, connection, [row for row in rows if row.id <= last_id])
-        following = (rows[-1].revision, last_id) if len(rows) == PAGE_ROWS else None
+            rows = scan.changed_rows(connection, after, latest)
+            page = scan.opened(self.store, connection, [row for row in rows if row.id <= last_id])
+        following = (rows[-1].revision, last_id) if len(rows) == scan.PAGE_ROWS else None
         return Listing(list(map(_listed, page.ids, page.records)), page.damaged, following)
 
     def unlock(self, subject: str) -> None:
