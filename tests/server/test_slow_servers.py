@@ -10,7 +10,7 @@ import pytest
 import faceveil as fv
 from faceveil.vault import link
 from faceveil.vault.wire import MAX_REPLY_BYTES
-from tests.server.tools import read_call_id, read_head, reply_bytes, scripted, trusted_certificate
+from tests.server.tools import read_call_id, reply_bytes, scripted, trusted_certificate
 
 
 @pytest.fixture(autouse=True)
@@ -42,14 +42,17 @@ def test_a_dripping_reply_times_out(start, secure, tmp_path, monkeypatch):
         call(url)
 
 
-def test_a_server_that_reads_slowly_times_out():
+def test_sending_to_a_slow_reader_stops_at_the_time_out():
+    size, parts = 64_000_000, []
+
     def script(line):
-        read_head(line)
-        while line.recv(256 * 1024):
+        while part := line.recv(1024 * 1024):
+            parts.append(len(part))
             time.sleep(0.01)
 
     with scripted(script) as url, times_out():
-        call(url, {"people": "x" * 16_000_000})
+        call(url, {"people": "x" * size})
+    assert sum(parts) < size * 0.6
 
 
 def test_repeats_share_the_time_out():
