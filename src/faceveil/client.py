@@ -199,7 +199,7 @@ class Client:
     def _check_vault(self, key: Key) -> None:
         vault = self._sessions.current.vault
         if vault.key_id != storage_key(key).id:
-            raise wrong_key("The server's vault", vault.key_id, storage_key(key).id)
+            raise wrong_key("the server's vault", vault.key_id, storage_key(key).id)
         if (bound := vault.settings().profile_id) != self.profile.id:
             raise ProfileMismatchError(
                 f"The vault's templates were made with the profile {bound[:12]}, but this is {self.profile.id[:12]}. "

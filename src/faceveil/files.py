@@ -44,7 +44,7 @@ def staged(path: PathLike, *, private: bool = False, overwrite: bool = True) -> 
         if os.name == "posix":
             _sync(target.parent)
     except OSError as error:
-        raise StorageError(f"Cannot write {target}: {error.strerror}. Check the path and the free space.") from None
+        raise _unwritable(target, error) from None
 
 
 @contextmanager
@@ -88,6 +88,16 @@ def sweep(parent: Path) -> None:
                 shutil.rmtree(folder)
 
 
+def rename(source: Path, target: Path) -> None:
+    """Durably, within one folder."""
+    try:
+        source.replace(target)
+        if os.name == "posix":
+            _sync(target.parent)
+    except OSError as error:
+        raise _unwritable(target, error) from None
+
+
 def write_bytes(path: PathLike, content: bytes, *, private: bool = False, overwrite: bool = True) -> None:
     with staged(path, private=private, overwrite=overwrite) as draft:
         draft.write_bytes(content)
@@ -102,6 +112,10 @@ def read_bytes(path: PathLike, *, kind: str, limit: int) -> bytes:
         return file.read_bytes()
     except OSError as error:
         raise FormatError(f"Cannot read the {kind} {path}: {error.strerror}. Check the path.") from None
+
+
+def _unwritable(target: Path, error: OSError) -> StorageError:
+    return StorageError(f"Cannot write {target}: {error.strerror}. Check the path and the free space.")
 
 
 def _place_new(draft: Path, target: Path) -> None:

@@ -31,9 +31,13 @@ class KeyRing:
     def retired_file(self, key: Key) -> Path:
         return self._file(key, "retired")
 
-    def locked(self) -> AbstractContextManager[bool]:
-        """Whoever changes the ring holds this. It yields False at once if somebody else does."""
-        return locked(self._beside("lock"))
+    def locked(self, seconds: float = 0) -> AbstractContextManager[bool]:
+        """Whoever changes the ring holds this. It yields False if somebody else does."""
+        return locked(self._beside("lock"), seconds)
+
+    def is_changing(self) -> bool:
+        """Whether a change is under way, or was cut off."""
+        return self._beside("lock").exists() or bool(self.waiting())
 
     def add_waiting(self, key: Key) -> None:
         key.save(self._file(key, "next"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from faceveil.errors import ConflictError, Error, FormatError, InputError, StorageError, WrongKeyError, report_damage
-from faceveil.files import PathLike, sweep
+from faceveil.files import PathLike, rename, sweep
 from faceveil.key_ring import KeyRing
 from faceveil.keys import Key
 from faceveil.locks import locked
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from faceveil.vault.store import Store
 
 T = TypeVar("T")
+
+_BRIEF_LOCK_SECONDS = 1  # any command may hold the key ring for a moment
 
 
 class Site(SiteFolder):
@@ -149,7 +151,7 @@ class Site(SiteFolder):
         self.client().close()
         if (ring := self._ring()) is None:
             raise InputError("rotate-key needs the site key as a file, to put the new key in. Name one with --key.")
-        with ring.locked() as held:
+        with ring.locked(_BRIEF_LOCK_SECONDS) as held:
             if not held:
                 raise ConflictError("Another command is changing this site's key. Let it finish; nothing is stuck.")
             with closing(self._settled(ring)) as store:
@@ -211,8 +213,7 @@ class Site(SiteFolder):
         storage_key(key).save(self.storage_key_file, overwrite=resumed)
         profile.save(self.profile_file)
         KeyRing(self.key_file.resolve(), self.storage_key_file).set_home(self.folder, self.id)
-        self.describe_in(self.folder, {}, overwrite=False)
-        self._unfinished_file.unlink()
+        rename(self._unfinished_file, self.description_file)
 
     def _ring(self) -> KeyRing | None:
         """None where the key was given as content, or there is no site.json."""
@@ -226,7 +227,7 @@ class Site(SiteFolder):
             return open_with(self.site_key())
         key, opened = _with_vaults_key(ring, open_with)
         self._home(ring)
-        if ring.waiting():
+        if ring.is_changing():
             with suppress(Error), ring.locked() as held:
                 if held and not is_server(self.vault):
                     self._settled(ring).close()

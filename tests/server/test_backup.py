@@ -2,14 +2,17 @@ import json
 import shutil
 import subprocess
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 import faceveil as fv
+from faceveil import deployment
 from faceveil.vault import deletions, events, storage_key, tokens
 from faceveil.vault.sql import SqlVault
-from tests.vault.rig import vault_of
+from tests.points import killed
+from tests.vault.rig import run_sql, vault_of
 
 NAMES = ["kept", "deleted", "revoked", "renewed", "renewed early"]
 
@@ -50,10 +53,11 @@ def check_up_to_date(site, faces):
         states = {one.subject: one.revoked for one in client.enrolments()}
         assert states == {"kept": False, "renewed early": False, "revoked": True, "renewed": True}
         assert client.verify("kept", faces[0, 1])
+        assert client.enroll_many(fv.Embeddings(faces[:2, 0], ["deleted", "late"])).deleted == ["deleted", "late"]
     with closing(site.store()) as store:
         assert [token.revoked for token in tokens.everyone(store)] == [True]
         SqlVault(store, "a token").unlock("renewed")
-        assert [event.subject for event in events.latest(store, 10)] == ["kept", "renewed"]
+        assert [event.subject for event in events.latest(store, 10, token_id="a token")] == ["kept", "renewed"]
 
 
 @pytest.mark.parametrize("kinds", [("sqlite", "postgresql"), ("postgresql", "sqlite")], ids=" to ".join)
@@ -101,7 +105,8 @@ def test_a_list_applied_late_spares_whoever_has_since_got_a_deleted_row_id(cli, 
         assert {vault_of(client).record_id(str(number)) for number in range(10)} & {ending[0] for ending in listed}
     assert json.loads(cli("deletions", "apply", "deletions.json", "--json").out)["deleted"] == 1
     with closing(site.store()) as store:
-        assert set(map(tuple, listed)) <= deletions.save(store, "deletions.json").endings
+        deletions.save(store, "deletions.json")
+    assert all(ending in json.loads(Path("deletions.json").read_text())["endings"] for ending in listed)
 
 
 def test_mistakes_are_refused_and_lose_nothing(cli, new_site, profile):
@@ -128,3 +133,86 @@ def test_mistakes_are_refused_and_lose_nothing(cli, new_site, profile):
     assert not Path("site/vault.db").exists()
     assert Path("notes.txt").read_text() == "not a list" * 100
     assert cli("restore", "monday.db", "--no-deletions").out.startswith("Restored 5 subjects.")
+
+
+def damage(site, *rows):
+    run_sql(site.vault, f"UPDATE faceveil_records SET sealed = 'junk' WHERE id IN ({', '.join(map(str, rows))})")
+
+
+def enrolled(site):
+    with site.client() as client:
+        return {one.subject for one in client.enrolments()}
+
+
+def test_a_repair_is_no_deletion_but_a_deletion_after_it_stands(cli, new_site, faces):
+    site = new_site()
+    cli("backup", "good.db")
+    damage(site, 1, 2, 3)
+    result = cli("backup", "bad.db")
+    assert (result.code, "3 damaged rows (1, 2, 3)" in result.err, "Wrote 2 " in result.out) == (1, True, True)
+    assert cli("list").code == 1
+    assert cli("repair").out.startswith("Removed 3 ")
+    site.rotate_key()
+    with site.client() as client:
+        client.delete("deleted")  # who has no row now
+        client.enroll("revoked", faces[2, 0])  # under another row id than the backup's
+        client.delete("revoked")
+    cli("deletions", "save", "deletions.json")
+
+    assert cli("restore", "good.db", "--deletions", "deletions.json", "--vault", "one.db").code == 0
+    assert enrolled(fv.Site("site", vault="one.db")) == {"kept", "renewed", "renewed early"}
+    result = cli("restore", "bad.db", "--deletions", "deletions.json", "--vault", "two.db")
+    assert (result.code, "Left out 3 damaged" in result.err) == (1, True)
+
+
+def test_someone_who_came_back_before_the_backup_stays(cli, new_site, faces):
+    site = new_site()
+    with site.client() as client:
+        client.delete("kept")
+        client.enroll("kept", faces[0, 0])
+    cli("backup", "monday.db")
+    cli("deletions", "save", "deletions.json")
+    cli("restore", "monday.db", "--deletions", "deletions.json", "--vault", "new.db")
+    assert enrolled(fv.Site("site", vault="new.db")) == set(NAMES)
+
+
+def test_a_deletion_by_a_host_with_a_slow_clock_stands(cli, new_site, monkeypatch):
+    site = new_site()
+    cli("backup", "monday.db")
+    earlier = storage_key.time.time() - 600
+    with monkeypatch.context() as patch, site.client() as client:
+        patch.setattr(storage_key.time, "time", lambda: earlier)
+        client.delete("deleted")
+    cli("deletions", "save", "deletions.json")
+    cli("restore", "monday.db", "--deletions", "deletions.json", "--vault", "new.db")
+    assert "deleted" not in enrolled(fv.Site("site", vault="new.db"))
+
+
+@pytest.mark.parametrize("command", ["backup", "restore", "prepare"])
+def test_the_next_command_removes_the_copies_that_a_killed_one_left(cli, new_site, tmp_path, command):
+    site, target = new_site(), tmp_path / "elsewhere" / "copy"
+    cli("backup", "monday.db")
+    work = {
+        "backup": lambda: deployment.back_up(site, target),
+        "restore": lambda: deployment.restore(fv.Site("site", vault=target), Path("monday.db"), None),
+        "prepare": lambda: deployment.prepare_server(site, target, "http://127.0.0.1:1"),
+    }[command]
+    left = 0
+    for point in count(5, 9):
+        if not killed(work, point) or target.is_file() or (target / "site.json").exists():
+            break
+        left += bool(list(tmp_path.rglob(".faceveil-draft-*/**/*.db")) or list(tmp_path.rglob(".*/copy")))
+        assert cli("list").code == 0
+        assert list(tmp_path.rglob(".faceveil-*")) == []
+    assert left and target.exists()
+
+
+def test_an_open_client_notices_that_its_file_was_replaced(cli, new_site, faces):
+    site = new_site()
+    cli("backup", "monday.db")
+    with site.client() as client:
+        for file in Path("site").glob("vault.db*"):
+            file.rename(file.name)
+        assert cli("restore", "monday.db", "--no-deletions").code == 0
+        with pytest.raises(fv.StorageError, match="replaced"):
+            client.delete("deleted")

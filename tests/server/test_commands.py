@@ -87,7 +87,7 @@ def test_a_host_with_no_site_key_serves_a_client_with_no_vault(cli, site, tls, t
         assert [event[name] for name in ("token_name", "action", "outcome")] == ["desk", "verify", "match"]
         assert cli("delete", "a/lice").code == 0
         assert "(deleted" in (shown := cli("events", *host).out) and "lice" not in shown
-        assert cli("prune-events", "--keep-days", 0, *host).out == "Removed 12 events.\n"
+        assert cli("prune-events", "--keep-days", 0, *host).out == "Removed 14 events.\n"
 
         assert cli("token", "revoke", event["token"], *host).code == 0
         assert "revoked" in cli("list").err

@@ -111,7 +111,8 @@ def test_every_acknowledged_write_survives_and_none_is_half_done(kind, new_locat
         run_sql(location, "UPDATE faceveil_vault SET revision = revision")
         with site.client() as client:
             witness.check(client, tally)
-        logged = dict(run_sql(location, "SELECT outcome, count(*) FROM faceveil_events GROUP BY 1"))
+        by_outcome = "SELECT outcome, count(*) FROM faceveil_events WHERE token_id != 'direct' GROUP BY 1"
+        logged = dict(run_sql(location, by_outcome))
         tally["refused by a rotation"] = logged.pop("WrongKeyError", 0)
         assert logged == {"ok": witness.writes}
         if rotating:
@@ -120,8 +121,7 @@ def test_every_acknowledged_write_survives_and_none_is_half_done(kind, new_locat
             rotation_seconds *= (
                 1.3 if cut_off and not done else 0.8
             )  # keeps the kills near the commit, on a machine of any speed
-            for unused in site.key_file.parent.glob("*.next"):
-                unused.unlink()
+            assert not any(site.key_file.parent.glob("*.next"))
 
     with site.client() as client:
         witness.unchecked = set(witness.acknowledged)

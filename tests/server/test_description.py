@@ -49,5 +49,5 @@ def test_no_generated_request_gets_a_5xx_or_a_reply_that_is_not_described(rig, f
 
             send()
     print(f"{seen.total():,} requests:", dict(Counter(status for _, status in seen.elements())))
-    assert len({path for path, _ in seen}) == 15
+    assert len({path for path, _ in seen}) == 17
     assert {200, 409, 422} <= {status for _, status in seen}

@@ -30,7 +30,7 @@ def test_the_log_says_which_token_did_what_to_whom_and_forgets_the_deleted(rig, 
         with suppress(fv.Error):
             call(*arguments)
     names = {admin_token.split("_")[1]: "admin", door_token.split("_")[1]: "door"}
-    found = logged(rig)
+    found = [one for one in logged(rig) if one.token != events.DIRECT]
     assert [(names[one.token], one.action, one.subject, one.outcome) for one in found] == [
         ("admin", "enroll", "carol", "ok"),
         ("admin", "enroll", "dave", "ok"),
@@ -64,5 +64,24 @@ def test_pruning_removes_only_old_events(rig, faces, monkeypatch):
     client.revoke("alice")
     assert [one.action for one in logged(rig, since=yesterday)] == ["revoke"]
     with rig.store() as store:
-        assert (events.prune(store, yesterday), events.prune(store, yesterday)) == (8, 0)
-    assert [one.action for one in logged(rig)] == ["revoke"]
+        assert (events.prune(store, yesterday), events.prune(store, yesterday)) == (11, 0)
+    assert [one.action for one in logged(rig)] == ["revoke", "prune-events"]
+
+
+@both_databases
+def test_changes_made_directly_on_the_database_are_logged(rig, faces):
+    direct, token_id = rig.direct, rig.token().split("_")[1]
+    direct.enroll_many(fv.Embeddings(faces[2:4, 0], ["carol", "dave"]))
+    direct.renew("carol", faces[2, 0])
+    direct.revoke("carol")
+    direct.unlock("carol")
+    direct.delete("dave")
+    direct.publish_threshold()
+    rig.rotate()
+    rig.sql("UPDATE faceveil_records SET sealed = subject_hash WHERE id = 2")
+    direct.repair()
+    assert [(one.action, one.subject) for one in logged(rig, token_id="direct")] == [
+        *[("enroll", "alice"), ("enroll", None), (f"token create {token_id}", None), ("enroll", "carol")],
+        *[("enroll", None), ("renew", "carol"), ("revoke", "carol"), ("unlock", "carol"), ("delete", None)],
+        *[("threshold", None), ("rotate-key", None), ("repair", None)],
+    ]

@@ -80,7 +80,7 @@ def test_a_lost_reply_neither_fails_nor_duplicates(rig, relay, faces):
         assert relay.lose == 0
     assert (outcome.enrolled, outcome.already_enrolled) == (2, [])
     assert [one.subject for one in client.enrolments()] == ["carol", "alice", "dave", "erin"]
-    assert len(rig.sql("SELECT * FROM faceveil_events WHERE action = 'enroll'")) == 3
+    assert len(rig.sql("SELECT * FROM faceveil_events WHERE action = 'enroll' AND token_id != 'direct'")) == 3
     assert client.verify("carol", faces[2, 1])
 
 

@@ -58,15 +58,19 @@ def test_a_postgresql_crash_under_load_gives_clear_errors_and_then_recovery(rig,
     assert all(client.verify(subject, faces[2, 1]) for subject in enrolled)
 
 
-def test_a_deletion_that_waits_for_a_backup_holds_up_no_verification(rig, faces):
-    client = rig.client()
-    with ThreadPoolExecutor(1) as pool, closing(sqlite3.connect(rig.location)) as reader:
+def test_deletions_that_wait_for_a_backup_hold_up_no_verification_or_enrolment(rig, faces):
+    client, doomed = rig.client(), list(map(str, range(24)))
+    client.enroll_many(fv.Embeddings(faces[:24, 0], doomed))
+    with ThreadPoolExecutor(len(doomed)) as pool, closing(sqlite3.connect(rig.location)) as reader:
         reader.executescript("BEGIN; SELECT * FROM faceveil_records")
-        deletion = pool.submit(client.delete, "bob")
-        wait_for(lambda: len(rig.rows()) == 1)
-        assert all(client.verify("alice", faces[0, 1]) for _ in range(3))
-        assert not deletion.done()
-    assert deletion.result() is None
+        deletions = [pool.submit(client.delete, subject) for subject in doomed]
+        wait_for(lambda: len(rig.rows()) == 2)
+        newcomer = rig.client()  # with a token that the server has not seen
+        assert newcomer.verify("alice", faces[0, 1])
+        newcomer.enroll("carol", faces[2, 0])
+        assert not any(deletion.done() for deletion in deletions)
+        reader.rollback()
+    assert [deletion.result() for deletion in deletions] == [None] * len(doomed)
 
 
 def survives_a_full_disk(client, people, fill, free, cause):
@@ -145,7 +149,7 @@ def test_a_full_disk_under_sqlite_gives_clear_errors_and_then_recovery(small_dis
     token = rig.token()
     storage_key(rig.key).save(tmp_path / "key")
     with rig.store() as store:
-        copy_vault(store, tmp_path / "copy.db")
+        copy_vault(store, tmp_path / "copy.db", spare=False)
     (small_disk.outside / "vault.db").write_bytes((tmp_path / "copy.db").read_bytes())
     options = ["--vault", small_disk.folder / "vault.db", "--storage-key", tmp_path / "key", "--port", port]
     with running(*small_disk.prefix, sys.executable, "-m", "faceveil", "serve", *options):

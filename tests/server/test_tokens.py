@@ -9,8 +9,8 @@ from tests.vault.rig import vault_of
 
 LEAST_SCOPE = {
     "verify": {"vault", "ticket", "verify"},
-    "enrol": {"enroll", "enroll-many", "checkpoint"},
-    "admin": {"renew", "revoke", "delete", "unlock", "list", "threshold"},
+    "enrol": {"enroll", "enroll-many", "checkpoint", "enrolled"},
+    "admin": {"renew", "renew-many", "revoke", "delete", "unlock", "list", "threshold"},
 }
 
 
@@ -100,8 +100,8 @@ def test_a_rotation_keeps_tokens_and_shuts_out_the_old_server_and_old_clients(ri
         rig.client(token=revoked)
     before = rig.rows()
     for write in (old_client.enroll, old_client.renew):
-        with pytest.raises(fv.WrongKeyError, match="client's key"):
+        with pytest.raises(fv.WrongKeyError, match="not the key of the server's vault"):
             write("alice", faces[2, 0])
-    with pytest.raises(fv.WrongKeyError, match="client's key"):
+    with pytest.raises(fv.WrongKeyError, match="not the key of the server's vault"):
         old_client.enroll_many(fv.Embeddings(faces[2:4, 0], ["carol", "dave"]))
     assert rig.rows() == before

@@ -75,6 +75,14 @@ class Postgres:
             connection.execute(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
 
+    def new_database(self, *settings):
+        name = f"test_{secrets.token_hex(6)}"
+        with self.psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+            for setting in settings:
+                connection.execute(f"ALTER DATABASE {name} SET {setting}")
+        return f"{self.url.removesuffix('postgres')}{name}"
+
     def _command(self, program, *words):
         return [*self.prefix, self.programs / program, "-D", self.folder / "data", *words]
 

@@ -116,6 +116,6 @@ def test_a_corrected_table_is_not_taken_as_done_and_can_replace(client, table, f
 
 def test_the_same_table_brings_back_whom_a_repair_removed(rig, client, table):
     client.enroll_table(table)
-    rig.sql("UPDATE faceveil_records SET sealed = subject_hash WHERE id < 4")
+    rig.sql("UPDATE faceveil_records SET sealed = subject_hash WHERE id <= :last", last=rig.rows()[2].id)
     assert rig.direct.repair() == 3
     assert (client.enroll_table(table).enrolled, len(enrolled(client))) == (3, 30)

@@ -103,7 +103,7 @@ class Vault(Protocol):
 
 def wrong_key(vault: str, needed: str, given: str) -> WrongKeyError:
     return WrongKeyError(
-        f"{vault} is sealed with the storage key {needed}, and this key gives {given}: it is another site's, or "
-        "rotate-key has retired one of the two. Use the key that the vault needs.",
+        f"This is not the key of {vault}, whose storage key is {needed}: this one gives {given}. It is another "
+        "site's, or rotate-key has retired one of the two. Use the key that fits.",
         needed,
     )

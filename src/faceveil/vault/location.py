@@ -11,6 +11,7 @@ from faceveil.files import PathLike
 from faceveil.paths import file_path
 
 _KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password|service|sslmode|connect_timeout|options)\s*=")
+_LOGIN = re.compile(r"(?![A-Za-z]:[\\/])[^/]*:.*@")  # a mistyped URL, and not a Windows drive
 _HOST_LIST = re.compile(r"([\w+]+://(?:[^@]*@)?)([^/?@]*,[^/?@]*)([/?].*)?", re.DOTALL)
 _HOST = re.compile(r"\[?(.*?)\]?(?::(\d+))?")
 _PLACING = ("host", "hostaddr", "port", "dbname", "service", "options")
@@ -26,6 +27,8 @@ def database_url(location: PathLike) -> URL:
     if _KEYWORDS.match(text) and not os.path.exists(text):  # noqa: PTH110
         return _from_keywords(text)
     if "://" not in text:
+        if _LOGIN.match(text) and not os.path.exists(text):  # noqa: PTH110
+            raise InputError(_UNREADABLE)
         return URL.create("sqlite", database=str(file_path(text, "vault")))
     try:
         url = _parsed(text.strip())

@@ -121,7 +121,7 @@ class Store:
 
     def _check_key(self, needed: str) -> None:
         if needed != self.sealer.key_id:
-            raise wrong_key(f"The vault {self.database.name}", needed, self.sealer.key_id)
+            raise wrong_key(f"the vault {self.database.name}", needed, self.sealer.key_id)
 
     def _altered(self) -> TamperedError:
         return TamperedError(f"The header of the vault {self.database.name} was altered. Restore a backup.")

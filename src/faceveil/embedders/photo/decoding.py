@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from faceveil.errors import CaptureError
+from faceveil.forks import PerProcess
 
 MAX_PIXELS = 120_000_000
 MAX_JPEG_PIXELS = 210_000_000  # higher, because JPEG can be decoded straight to a fraction of its size
@@ -29,7 +30,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_PILLOW_SETTINGS = threading.Lock()
+_PILLOW_SETTINGS = PerProcess(threading.Lock)
 
 
 def decode(content: bytes, name: str) -> Image.Image:
@@ -68,7 +69,7 @@ def size_within(image: Image.Image, pixels: int) -> tuple[int, int]:
 @contextmanager
 def _strict_pillow() -> Iterator[None]:
     """Pillow's settings are global, and importing face_recognition makes it accept truncated files."""
-    with _PILLOW_SETTINGS, warnings.catch_warnings(action="ignore"):
+    with _PILLOW_SETTINGS.get(), warnings.catch_warnings(action="ignore"):
         before = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = False, MAX_PIXELS
         try:

@@ -16,6 +16,7 @@ from faceveil.embedders.photo.weights import content_id, read_weights
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError, StorageError, require
 from faceveil.files import staged
+from faceveil.forks import PerProcess
 
 _UPSAMPLINGS = 1  # finds faces from about 40 pixels
 # In large portraits the detector can take a patch of texture for a second face: faint, and tiny beside the first.
@@ -34,11 +35,11 @@ class DlibRecogniser:
         self._dlib = require("dlib", extra="photos")
         self._network_file, self._landmarks_file = network, landmarks
         self._digests = [hashlib.sha256(read_weights(file)).hexdigest() for file in (network, landmarks)]
-        self._detecting = threading.Lock()  # the detector keeps the last image's features
+        self._detecting = PerProcess(threading.Lock)  # the detector keeps the last image's features
         self.id = content_id("dlib", self._digests)
 
     def find_faces(self, pixels: Array) -> Array:
-        with self._detecting:
+        with self._detecting.get():
             boxes, scores, _ = self._detector.run(pixels, _UPSAMPLINGS)
         widest = max((box.width() for box in boxes), default=0)
         corners = [

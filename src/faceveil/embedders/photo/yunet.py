@@ -8,6 +8,7 @@ import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
+from faceveil.forks import PerProcess
 
 _CANVAS = 640  # the one size that every published YuNet file accepts
 _MIN_SCORE = 0.8
@@ -16,7 +17,7 @@ _MAX_OVERLAP = 0.3
 
 class Yunet:
     def __init__(self, weights: bytes, file: Path) -> None:
-        self._detecting = threading.Lock()
+        self._detecting = PerProcess(threading.Lock)
         log_level = cv2.utils.logging.getLogLevel()
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # OpenCV 5 warns of its own defaults
         try:
@@ -43,6 +44,6 @@ class Yunet:
         height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
         canvas = np.zeros((_CANVAS, _CANVAS, 3), np.uint8)
         canvas[:height, :width] = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)[..., ::-1]
-        with self._detecting:
+        with self._detecting.get():
             _, rows = self._detector.detect(canvas)
         return np.empty((0, 15)) if rows is None else rows / np.append(np.full(14, scale), 1)
