@@ -68,19 +68,21 @@ class Machine(RuleBasedStateMachine):
         self.alone(draw, "table")
 
     @rule(draw=choices)
+    def step(self, draw):
+        draw.seed(f"{draw.random()} {self.tally['steps']}")  # Hypothesis likes to repeat itself
+        draw.choice([self.alone, self.two_at_once, self.two_at_once, self.cut_off, self.mishap])(draw)
+
     def alone(self, draw, name=None):
         call = self.call(draw, name)
         self.note([(call, attempt(call))])
 
-    @rule(draw=choices)
     def two_at_once(self, draw):
         first, second = self.call(draw, draw.choice([None, *ON_ALL[:7]])), self.call(draw)
-        while {first.name, second.name} in ({"backup"}, {"rotate", "rotate open"}, {"rotate open"}):
-            second = self.call(draw)  # the model keeps one backup, and only commands take turns at the key files
+        while first.name == second.name == "backup":
+            second = self.call(draw)  # the model keeps one backup
         results = overlapped(partial(attempt, first), draw.randrange(16), partial(attempt, second))
         self.note(list(zip((first, second), results, strict=True)))
 
-    @rule(draw=choices)
     def cut_off(self, draw):
         call = self.call(draw, draw.choice([None, None, "rotate", "backup", "delete"]))
         point = draw.randrange(80 if call.name in ("rotate", "backup") else 24)
@@ -93,7 +95,6 @@ class Machine(RuleBasedStateMachine):
         self.tally["kills"] += died
         self.note([(call, UNKNOWN)])
 
-    @rule(draw=choices)
     def mishap(self, draw):
         self.history.append(kind := draw.choice(["damage", "damage", "restore", "restore", "drill", "fork"]))
         self.tally[kind] += 1
@@ -162,14 +163,16 @@ class Machine(RuleBasedStateMachine):
         for subject in SUBJECTS:
             steps = []
             for call, returned in calls:
+                if subject not in call.steps:
+                    continue
                 if returned == UNKNOWN or (rotating and returned in ("WrongKeyError", "ConflictError")):
                     result = UNKNOWN
                 elif isinstance(returned, str):
                     result = returned
-                    assert subject not in call.steps or len(call.steps) == 1, self.history
+                    assert len(call.steps) == 1, self.history
                 else:
                     result = call.result(returned, subject)
-                steps += [(call.steps[subject], result)] * (subject in call.steps)
+                steps.append((call.steps[subject], result))
             before, self.people[subject] = self.people[subject], model.after(self.people[subject], steps)
             assert self.people[subject], f"{subject} was one of {before}, before the last of {self.history}"
         for call, returned in calls:
@@ -177,13 +180,9 @@ class Machine(RuleBasedStateMachine):
                 self.threshold = call.run.args[0] if returned is None and names.count(call.name) == 1 else None
             elif call.name == "backup":
                 self.adopt_backup(call.run.args[1], returned)
-            elif call.name.startswith("rotate") and not rotating:
+            elif call.name.startswith("rotate") and not rotating and returned != UNKNOWN:
                 damaged = any(one.now.status == "damaged" for people in self.people.values() for one in people)
-                assert (
-                    returned in (UNKNOWN, "TamperedError")
-                    if damaged
-                    else not isinstance(returned, str) or (returned == UNKNOWN)
-                )
+                assert (returned == "TamperedError") if damaged else not isinstance(returned, str), self.history
 
     def adopt_backup(self, file, returned):
         if file.exists():

@@ -148,9 +148,10 @@ class World:
             client.profile.save(self.site.profile_file)
 
     def rotate_on_open_client(self):
-        new = fv.Key.generate()
-        new.save(self.site.key_folder / f"site.key.{new.id}.next")
-        self.direct.rotate_key(new)
+        ring, new = self.site._ring(), fv.Key.generate()
+        with ring.locked(60):
+            ring.add_waiting(new)
+            self.direct.rotate_key(new)
 
     def drill(self):
         """A copy, which must not be able to retire the key."""
