@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from faceveil import __version__
 from faceveil.cli.output import note
 from faceveil.errors import Error
+from faceveil.parallel.quota import limit_native_pools
 
 EXIT_ERROR = 2
 
@@ -99,6 +100,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     atexit.register(gc.freeze)  # collecting garbage on the way out would be a quarter of a short command
+    limit_native_pools()
     try:
         sys.exit(run(sys.argv[1:]))
     except Exception:

@@ -8,6 +8,7 @@ import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
+from faceveil.parallel.quota import native_threads
 
 _CANVAS = 640  # the one size that every published YuNet file accepts
 _MIN_SCORE = 0.8
@@ -17,6 +18,8 @@ _MAX_OVERLAP = 0.3
 class Yunet:
     def __init__(self, weights: bytes, file: Path) -> None:
         self._detecting = threading.Lock()
+        if cv2.getNumThreads() > native_threads():  # or each worker of a batch would start a thread for every core
+            cv2.setNumThreads(native_threads())
         log_level = cv2.utils.logging.getLogLevel()
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # OpenCV 5 warns of its own defaults
         try:

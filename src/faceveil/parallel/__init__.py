@@ -1,10 +1,6 @@
 """One way to spread independent tasks: over this machine's cores, or over a Dask cluster."""
 
-import os
 import sys
-import threading
-import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -14,6 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from faceveil.errors import Error, InputError, StorageError, require
+from faceveil.parallel.quota import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,13 +20,6 @@ Scheduler = Any  # None for local cores, a Dask scheduler's address, or a dask.d
 _CONNECT_SECONDS = 10
 _TASKS_AHEAD_PER_WORKER = 4
 _CLUSTER_WORKERS_ASSUMED = 16  # at least, so that workers which join later find tasks waiting
-# For libraries that a task imports after its limit was set.
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_tasks(function: Callable[[T], R], tasks: Iterable[T], scheduler: Scheduler = None) -> Iterator[R]:
@@ -38,14 +28,17 @@ def map_tasks(function: Callable[[T], R], tasks: Iterable[T], scheduler: Schedul
     `function` must be importable (or a partial of one) and pure: a cluster runs it again if a worker is lost.
     Tasks are drawn as workers need them, so a long generator takes bounded memory.
     """
-    with _local_workers() if scheduler is None else _cluster_workers(scheduler) as (submit, workers):
+    from faceveil.parallel.local import local_workers  # loky is slow to import
+
+    with local_workers() if scheduler is None else _cluster_workers(scheduler) as (submit, workers):
         yield from _in_order(partial(submit, _single_threaded, function), tasks, workers * _TASKS_AHEAD_PER_WORKER)
 
 
 def map_threads(function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """`function(task)` for each task, in order, on a thread per core: for work that releases the GIL."""
-    with ThreadPoolExecutor(cores()) as pool:
-        yield from _in_order(lambda task: pool.submit(function, task), tasks, cores() * 2)
+    threads = cores()
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _in_order(lambda task: pool.submit(function, task), tasks, threads * 2)
 
 
 def _in_order(submit: Callable[[T], Any], tasks: Iterable[T], ahead: int) -> Iterator[Any]:
@@ -67,33 +60,6 @@ def _single_threaded(function: Callable[[T], R], task: T) -> R:
 
     with threadpool_limits(1):
         return function(task)
-
-
-@contextmanager
-def _local_workers() -> Iterator[tuple[Callable[..., Any], int]]:
-    # Unlike multiprocessing's, these workers do not run the caller's script again.
-    from loky import get_reusable_executor
-    from loky.process_executor import TerminatedWorkerError
-
-    # loky replaces a worker that has grown, as any does by importing JAX. No task is lost, so nobody needs telling.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
-    try:
-        pool = get_reusable_executor(cores(), initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
-        yield pool.submit, cores()
-    except TerminatedWorkerError:
-        raise Error("A worker process was killed, perhaps for lack of memory. Free some and run this again.") from None
-
-
-def _follow_parent(parent: int) -> None:
-    """End this worker if its parent is killed: it could wait for ever on a half-sent task."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if os.name == "posix":  # on Windows a launcher may stand between the two
-        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
