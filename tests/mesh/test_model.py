@@ -99,6 +99,15 @@ def test_real_faces_match_their_turned_and_remeshed_copies_and_not_each_other(mo
             assert np.delete(scores, number).max() < 0.35
 
 
+def test_real_faces_seen_from_the_side_are_called_profile_views(model, embed, real_scans):
+    for mesh, units in real_scans:
+        placed, fit = register(mesh, model.reference, units)
+        for degrees in (-60, 70):
+            turned = Rotation.from_euler("y", degrees, degrees=True).apply(fit.pose.apply(placed.vertices))
+            with pytest.raises(fv.CaptureError, match="profile view"):
+                embed(range_scan(Mesh(turned, placed.triangles), 1.5))
+
+
 def test_one_real_scan_gives_one_embedding_in_every_format(model, real_data, real_scans, embed):
     paths, original = sorted((real_data / "meshes" / "formats").glob("james*")), embed(*real_scans[0])
     assert min(model.embed(path.read_bytes(), path.name) @ original for path in paths) > 0.999

@@ -4,8 +4,11 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 import faceveil as fv
+from faceveil.embedders.mesh import quality
+from faceveil.embedders.mesh.alignment import align
 from faceveil.embedders.mesh.formats.polygons import joined
 from faceveil.embedders.mesh.registration import register
+from faceveil.embedders.mesh.search import candidate_poses
 from faceveil.embedders.mesh.surface import Mesh, clean, grid_triangles, lengths
 from faceveil.fitting.mesh.simulator import decimate, range_scan, smooth_field
 
@@ -91,6 +94,22 @@ def test_a_box_is_not_a_face(embed, size):
     box = trimesh.creation.box(size)
     with pytest.raises(fv.CaptureError, match=r"no face|too small or too large"):
         embed(Mesh(box.vertices, box.faces))
+
+
+@pytest.mark.parametrize(
+    "solid",
+    [
+        trimesh.creation.box((100, 150, 200)),
+        trimesh.creation.cylinder(80, 150, sections=3),
+        trimesh.creation.cone(90, 120, sections=4),
+    ],
+    ids=["box", "prism", "pyramid"],
+)
+def test_no_pose_of_a_plain_solid_comes_near_to_passing_for_a_face(model, solid):
+    for seed in range(4):
+        posed = Mesh(Rotation.random(random_state=seed).apply(solid.vertices).astype(np.float32), np.array(solid.faces))
+        for pose in candidate_poses(posed, posed.areas(), model.reference):
+            assert quality.doubt(align(posed, pose, model.reference), model.reference) > 1.25 * quality.NOT_A_FACE
 
 
 def test_a_dome_with_a_nose_is_not_a_face(embed):

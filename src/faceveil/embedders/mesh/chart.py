@@ -36,9 +36,12 @@ def lift(directions: Array, depths: Array) -> Array:
     return directions * (depths[:, None] + _BEHIND) - np.array([0, 0, _BEHIND], np.float32)
 
 
+def nearness(depths: Array) -> Array:
+    """Grows with depth, and unlike it is linear across the picture of a plane."""
+    return -1 / np.maximum(depths + _BEHIND, _NEAREST)
+
+
 def render(mesh: Mesh) -> Array:
     """The image of depths of a mesh in face coordinates, NaN where a ray meets nothing."""
-    # Only the inverse of the distance is linear across a projected triangle.
-    nearness = -1 / np.maximum(mesh.vertices[:, 2] + _BEHIND, _NEAREST)
-    image = rasterise(*project(mesh.vertices), nearness, mesh.triangles, SHAPE)
+    image = rasterise(*project(mesh.vertices), nearness(mesh.vertices[:, 2]), mesh.triangles, SHAPE)
     return np.where(np.isfinite(image), -1 / image - _BEHIND, np.nan)

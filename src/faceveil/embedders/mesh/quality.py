@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from faceveil.embedders.mesh import chart
 from faceveil.embedders.mesh.alignment import Fit
 from faceveil.embedders.mesh.reference import Reference
 from faceveil.embedders.mesh.surface import lengths
@@ -14,6 +16,8 @@ SURELY_A_FACE, NOT_A_FACE = 0.8, 3.5
 
 _LEAST_EVIDENCE = 0.3  # with less of a face than this, nothing can be said about what is wrong with it
 _LEAST_RELIEF = 0.2  # a dome with a bump for a nose has under 0.17, and nearly every face over 0.4
+_LEAST_HOLLOWS = 0.25  # a convex body has none, a lumpy ball under 0.15, and nearly every face over 0.4
+_HOLLOW_PIXELS = 5
 _LEAST_SKIN, _LEAST_NOSE, _LEAST_SIDE = 0.75, 0.5, 0.6  # shares of the nodes
 _LOPSIDED = 0.2
 _NOSE_RADIUS = 28.0
@@ -26,8 +30,13 @@ def doubt(fit: Fit, reference: Reference) -> float:
 
     So this multiplies three signs: relief around the nose and eyes that is unlike the average face's, finer relief
     that the modes cannot follow, and the oddness of the face that they make.
+
+    On a thing with no face, the search ends wherever rounding takes it, so every pose of it has to score high.
     """
-    if fit.skin.mean() < _LEAST_EVIDENCE or _relief_beside_the_nose(fit, reference) < _LEAST_RELIEF:
+    evidence = float(fit.skin.mean())
+    if evidence < _LEAST_EVIDENCE or _relief_beside_the_nose(fit, reference) < _LEAST_RELIEF:
+        return math.inf
+    if _hollows(fit, reference) < _LEAST_HOLLOWS:
         return math.inf
 
     def unlikeness(other: Array, pixels: float, weights: Array) -> float:
@@ -38,7 +47,9 @@ def doubt(fit: Fit, reference: Reference) -> float:
     nose_and_eyes = (np.abs(x) < 45) & (y > -15) & (y < 60)
     coarse = unlikeness(reference.mean, 6.0, nose_and_eyes)
     fine = unlikeness(fit.depths - fit.residuals, 4.0, 1 / reference.spread)
-    return 100 * coarse * fine * fit.oddness
+    # The modes can follow a small enough patch of anything, so a part of a face has to be that much more convincing.
+    scarcity = max(_LEAST_SKIN / evidence, 1) ** 3
+    return 100 * coarse * fine * fit.oddness * scarcity
 
 
 def fault(fit: Fit, reference: Reference) -> str | None:
@@ -68,6 +79,25 @@ def _relief_beside_the_nose(fit: Fit, reference: Reference) -> float:
     region = (x < 46) & (y > -46) & (y < 60) & ((x > 26) | (y < -25) | (y > 35))
     own, usual = (_relief(face, fit.skin, 4.0, reference)[region] for face in (fit.depths, reference.mean))
     return float(own @ usual) / max(float(usual @ usual), 1e-6)
+
+
+def _hollows(fit: Fit, reference: Reference) -> float:
+    """How far the scan curves inwards where the average face does, as a share of that.
+
+    Relief cannot tell: it is measured against a dome, beside which the flat side of a box looks like an eye socket.
+    """
+    own, usual = (_sags(face, fit.skin, reference) for face in (fit.depths, reference.mean))
+    hollow = usual > 0
+    return float(own[hollow] @ usual[hollow]) / max(float(usual[hollow] @ usual[hollow]), 1e-18)
+
+
+def _sags(depths: Array, seen: Array, reference: Reference) -> Array:
+    """(4, rows, columns) how far each pixel lies behind a chord across it, in four directions; NaN where unseen."""
+    image, step = np.full(chart.SHAPE, np.nan, np.float32), _HOLLOW_PIXELS
+    image[reference.mask] = np.where(seen, chart.nearness(depths), np.nan)
+    around = sliding_window_view(np.pad(image, step, constant_values=np.nan), chart.SHAPE)[::step, ::step]
+    ends = around.reshape(9, *chart.SHAPE)  # the eight neighbours and the pixel; opposite ones are at n and 8 - n
+    return (ends[:4] + ends[:4:-1]) / 2 - image
 
 
 def _relief(depths: Array, seen: Array, pixels: float, reference: Reference) -> Array:
