@@ -161,3 +161,9 @@ def test_copies_of_copies_cannot_blow_up_a_small_file(monkeypatch):
     doublings = " ".join(f"DEF n{level + 1} Group {{ children [USE n{level} USE n{level}] }}" for level in range(60))
     with pytest.raises(fv.CaptureError, match="triangles"):
         read_scan(f"#VRML V2.0 utf8\nDEF n0 {FACE_SET} {doublings}".encode(), "a.wrl")
+
+
+def test_a_list_of_numbers_is_not_cut_short_at_junk():
+    content = f"#VRML V2.0 utf8\n{FACE_SET}".replace("[0 1 2 3]", "[0 1 2 -1 0 2-- 3 -1]")
+    with pytest.raises(fv.CaptureError, match="damaged"):
+        read_scan(content.encode(), "a.wrl")
