@@ -15,6 +15,7 @@ from faceveil.cli.arguments import CheckedCommand, refuse_loose_vector
 from faceveil.cli.output import note
 from faceveil.cli.streams import plain_streams
 from faceveil.errors import DamageWarning, Error
+from faceveil.parallel.quota import limit_native_pools
 
 EXIT_ERROR = 2
 
@@ -108,6 +109,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     atexit.register(gc.freeze)  # collecting garbage on the way out would be a quarter of a short command
+    limit_native_pools()
     try:
         sys.exit(run(sys.argv[1:]))
     except Exception:
