@@ -1,0 +1,71 @@
+"""The stateful test's control: take each fix out of a copy of the source, and see the test fail.
+
+python -m tests.stateful.mutants
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SEQUENCES = 40
+
+# The fault -> the kind of vault, the file, the fix, and what takes its place.
+FAULTS = {
+    "a drill retires the live key": ("sqlite", "site.py", "if elsewhere and not store.header().spare:", "if True:"),
+    "a killed rotation's key is not looked for": ("postgresql", "site.py", "[*ring.waiting(), ring", "[ring"),
+    "killed rotations leave .next files": ("sqlite", "site.py", "else:  # unless this", "elif False:  #"),
+    "bulk enrolment mixes two keys": ("sqlite", "migration/__init__.py", "if session is step.made_under", "if True"),
+    "a repair counts as a deletion": (
+        "sqlite",
+        "vault/maintenance.py",
+        "endings.remove(connection, record_id, revision)",
+        "endings.remove(connection, record_id, revision); "
+        "endings.note(connection, [endings.Ending(record_id, revision, 2**40, True, b'')])",
+    ),
+    "forked children share a server's connections": (
+        "http",
+        "vault/link/__init__.py",
+        "PerProcess(self._new_pool)",
+        "type('Shared', (), {'get': lambda _, pool=self._new_pool(): pool})()",
+    ),
+    "an open client keeps its threshold": ("postgresql", "vault/sql.py", "max(threshold, ", "min(threshold, "),
+    "a list misses someone renewed": ("sqlite", "vault/sql.py", "after, latest)", "after, last_id)"),
+    "a first search misses someone renewed": (
+        "sqlite",
+        "search/index.py",
+        "self._caught_up(connection, view, self._store.header(connection))",
+        "view",
+    ),
+    "bulk enrolment brings back the deleted": ("http", "vault/sql.py", "{} if even_deleted else", "{} if True else"),
+    "a restore forgets who was deleted": ("postgresql", "vault/deletions.py", "list(gone), confirmed", "[], confirmed"),
+    "a killed deletion leaves its bytes": ("sqlite", "vault/store.py", "finish_purges(database, store.sealer)", "pass"),
+    "a killed backup leaves a hidden copy": ("sqlite", "files.py", "if (folder / _POINTER).exists():", "if False:"),
+}
+
+
+def is_caught(kind, file, fix, fault):
+    with tempfile.TemporaryDirectory() as folder:
+        source = shutil.copytree(ROOT / "src" / "faceveil", Path(folder) / "faceveil") / file
+        text = source.read_text()
+        assert text.count(fix) == 1, f"{file} no longer holds exactly one {fix!r}"
+        source.write_text(text.replace(fix, fault))
+        changes = {"PYTHONPATH": folder, "FACEVEIL_SEQUENCES": str(SEQUENCES)}
+        words = [sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/stateful", "-k", kind]
+        result = subprocess.run(words, cwd=ROOT, env=os.environ | changes, capture_output=True, text=True)
+    reason = next((line for line in result.stdout.splitlines() if line.startswith(("E ", "FAILED"))), "")
+    return result.returncode == 1, reason[:110]
+
+
+if __name__ == "__main__":
+    missed = 0
+    for name, fault in FAULTS.items():
+        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+            continue
+        caught, reason = is_caught(*fault)
+        missed += not caught
+        print(f"{'caught' if caught else 'MISSED'}: {name}. {reason}", flush=True)
+    sys.exit(missed)
