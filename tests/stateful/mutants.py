@@ -4,6 +4,7 @@ python -m tests.stateful.mutants
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -54,10 +55,11 @@ def is_caught(kind, file, fix, fault):
         assert text.count(fix) == 1, f"{file} no longer holds exactly one {fix!r}"
         source.write_text(text.replace(fix, fault))
         changes = {"PYTHONPATH": folder, "FACEVEIL_SEQUENCES": str(SEQUENCES)}
-        words = [sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/stateful", "-k", kind]
+        words = [sys.executable, "-m", "pytest", "-q", "--tb=native", "tests/stateful", "-k", kind]
         result = subprocess.run(words, cwd=ROOT, env=os.environ | changes, capture_output=True, text=True)
-    reason = next((line for line in result.stdout.splitlines() if line.startswith(("E ", "FAILED"))), "")
-    return result.returncode == 1, reason[:110]
+    # A fault that hangs on a race may not recur, and Hypothesis then wraps the first failure in an error of its own.
+    reason = re.search(r"(AssertionError|faceveil\.errors\.\w+)\b.*", result.stdout)
+    return result.returncode == 1 and reason is not None, reason[0][:110] if reason else ""
 
 
 if __name__ == "__main__":

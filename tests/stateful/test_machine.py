@@ -69,7 +69,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(draw=choices)
     def step(self, draw):
-        draw.seed(f"{draw.random()} {self.tally['steps']}")  # Hypothesis likes to repeat itself
+        draw.seed(f"{draw.random()} {len(self.history)}")  # Hypothesis likes to repeat itself
         draw.choice([self.alone, self.two_at_once, self.two_at_once, self.cut_off, self.mishap])(draw)
 
     def alone(self, draw, name=None):
