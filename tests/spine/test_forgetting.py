@@ -57,7 +57,8 @@ def test_no_byte_of_a_destroyed_row_is_left(client, people, tmp_path, action):
 def test_a_copy_that_secure_delete_missed_is_rebuilt_away(client, tmp_path):
     with closing(sqlite3.connect(tmp_path / "vault.db", isolation_level=None)) as connection:
         connection.execute("PRAGMA secure_delete = OFF")
-        ((trace,),) = connection.execute("DELETE FROM faceveil_records WHERE id = 9 RETURNING substr(sealed, 1, 16)")
+        ((trace,),) = connection.execute("SELECT substr(sealed, 1, 16) FROM faceveil_records WHERE id = 9")
+        connection.execute("DELETE FROM faceveil_records WHERE id = 9")
     store = vault_of(client).store
     for traces, left in (([], True), ([trace], False)):
         with store.writing() as (connection, (revision,)):

@@ -66,6 +66,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(draw=choices)
     def start_with_some_people(self, draw):
         self.alone(draw, "table")
+        self.alone(draw, "backup")
 
     @rule(draw=choices)
     def step(self, draw):
@@ -77,10 +78,13 @@ class Machine(RuleBasedStateMachine):
         self.note([(call, attempt(call))])
 
     def two_at_once(self, draw):
-        first, second = self.call(draw, draw.choice([None, *ON_ALL[:7]])), self.call(draw)
+        # Long calls are interrupted most often, and most often by a change to someone whom they are reading.
+        first = self.call(draw, draw.choice([None, None, "bulk", "table", "list", "search", "rotate", "rotate open"]))
+        second = self.call(draw, draw.choice([None, None, "renew"]))
         while first.name == second.name == "backup":
             second = self.call(draw)  # the model keeps one backup
-        results = overlapped(partial(attempt, first), draw.randrange(16), partial(attempt, second))
+        point = draw.randrange({"rotate": 60, "rotate open": 30, "search": 16}.get(first.name, 12))
+        results = overlapped(partial(attempt, first), point, partial(attempt, second))
         self.note(list(zip((first, second), results, strict=True)))
 
     def cut_off(self, draw):
@@ -101,6 +105,9 @@ class Machine(RuleBasedStateMachine):
         if kind == "damage":
             self.world.damage(subject := draw.choice(SUBJECTS))
             self.people[subject] = model.after(self.people[subject], [(model.damage, "ok")])
+            if draw.random() < 0.5:  # or else it stays, and blocks every rotation
+                self.check_no_old_bytes()
+                self.alone(draw, "repair")
         elif kind == "restore":
             self.world.lose_the_vault()
             if killed(self.world.restore, draw.randrange(250)):
