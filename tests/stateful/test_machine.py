@@ -35,6 +35,9 @@ STRANGER = 99
 
 ON_ONE = ["enroll", "enroll holder", "enroll junk", "renew", "renew holder", "revoke", "delete", "delete", "verify"]
 ON_ALL = ["bulk", "table", "table", "list", "search", "rotate", "rotate open", "calibrate", "backup", "repair"]
+# Long calls are interrupted most often, and half of the time by what could harm them most.
+RIVALS = {"bulk": "rotate open", "table": "rotate open", "list": "renew", "search": "renew", "rotate": "rotate"}
+RIVALS["rotate open"] = "bulk"
 
 # Everything is drawn ahead, since which state the vault is in may differ from run to run.
 choices = st.randoms(use_true_random=True)
@@ -78,9 +81,8 @@ class Machine(RuleBasedStateMachine):
         self.note([(call, attempt(call))])
 
     def two_at_once(self, draw):
-        # Long calls are interrupted most often, and most often by a change to someone whom they are reading.
-        first = self.call(draw, draw.choice([None, None, "bulk", "table", "list", "search", "rotate", "rotate open"]))
-        second = self.call(draw, draw.choice([None, None, "renew"]))
+        first = self.call(draw, draw.choice([None, None, *RIVALS]))
+        second = self.call(draw, draw.choice([None, RIVALS.get(first.name)]))
         while first.name == second.name == "backup":
             second = self.call(draw)  # the model keeps one backup
         point = draw.randrange({"rotate": 60, "rotate open": 30, "search": 16}.get(first.name, 12))
@@ -222,7 +224,7 @@ class Machine(RuleBasedStateMachine):
             verify, step = partial(client.verify, vector=face(number)), partial(model.verify, face=number)
             return on_one(verify, step, lambda decision, _: "match" if decision else "no match")
         if name in ("bulk", "table"):
-            options = {option: draw.random() < 0.15 for option in ("restart", "replace")}
+            options = {option: draw.random() < 0.25 for option in ("restart", "replace")}
             path = world.folder / f"{(number := draw.randrange(len(TABLES)))}.npz"
             run = partial(client.enroll_table, path) if name == "table" else partial(client.enroll_many, fv.read(path))
             steps = {one: partial(model.bulk, face=own, **options) for one, own in TABLES[number].items()}
