@@ -50,8 +50,7 @@ def prepare_server(site: Site, folder: Path, url: str | None = None) -> None:
             site.storage_key().save(draft / _STORAGE_KEY)
             vault = _VAULT if store.database.file else without_password(site.vault)
             site.describe_in(draft, {"key": None, "storage_key": _STORAGE_KEY, "vault": vault}, overwrite=False)
-        if store.database.file:
-            store.mark(spare=True)
+        store.mark(spare=store.database.file is not None)
     if url is not None:
         site.describe_in(site.folder, {"vault": url}, overwrite=True)
 
@@ -104,7 +103,7 @@ def apply_deletions(site: Site, store: Store, file: Path) -> deletions.Applied:
 def _bring_up_to_date(site: Site, store: Store, deletions_file: Path | None) -> deletions.Applied:
     with store.writing() as (connection, _):
         events.append_direct(connection, "restore")
-    if site.profile_file.exists() and (profile := site.profile()).threshold != store.settings().threshold:
+    if site.profile_file.exists() and (profile := site.profile()).threshold > store.settings().threshold:
         SqlVault(store).set_threshold(profile.threshold, search_thresholds(profile))
     return deletions.Applied(0, 0, 0) if deletions_file is None else apply_deletions(site, store, deletions_file)
 

@@ -1,13 +1,11 @@
 """A site key's file, with the keys that wait or have retired beside it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from faceveil.errors import FormatError, StorageError
-from faceveil.files import write_bytes
+from faceveil.errors import FormatError
 from faceveil.keys import Key
 from faceveil.locks import locked
 from faceveil.site_key import storage_key
@@ -16,7 +14,7 @@ from faceveil.site_key import storage_key
 @dataclass(frozen=True)
 class KeyRing:
     site_file: Path
-    storage_file: Path
+    storage_file: Path | None
 
     def current(self) -> Key:
         return Key.load(self.site_file)
@@ -33,11 +31,11 @@ class KeyRing:
 
     def locked(self, seconds: float = 0) -> AbstractContextManager[bool]:
         """Whoever changes the ring holds this. It yields False if somebody else does."""
-        return locked(self._beside("lock"), seconds)
+        return locked(self._lock_file, seconds)
 
     def is_changing(self) -> bool:
         """Whether a change is under way, or was cut off."""
-        return self._beside("lock").exists() or bool(self.waiting())
+        return self._lock_file.exists() or bool(self.waiting())
 
     def add_waiting(self, key: Key) -> None:
         key.save(self._file(key, "next"))
@@ -52,25 +50,17 @@ class KeyRing:
         """Every step may be repeated, so the next command finishes what a crash leaves."""
         if (old := self.current()) != new:
             old.save(self.retired_file(old), overwrite=True)
-        storage_key(new).save(self.storage_file, overwrite=True)
         new.save(self.site_file, overwrite=True)
+        self.write_storage_key()
         self.drop_waiting(new, keep=False)
 
-    def home(self) -> tuple[Path, str] | None:
-        """The folder and id of the site that this key serves. A copy of that folder names the same key file."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            content = json.loads(self._beside("home").read_bytes())
-            if content["key"] == str(self.site_file):  # or else the keys were copied too, and are the copy's own
-                return Path(content["folder"]), content["id"]
-        return None
+    def write_storage_key(self) -> None:
+        if self.storage_file is not None:
+            storage_key(self.current()).save(self.storage_file, overwrite=True)
 
-    def set_home(self, folder: Path, site_id: str) -> None:
-        content = {"key": str(self.site_file), "folder": str(folder.resolve()), "id": site_id}
-        with suppress(StorageError):  # a key that cannot be written to cannot be retired either
-            write_bytes(self._beside("home"), json.dumps(content).encode(), private=True)
-
-    def _beside(self, job: str) -> Path:
-        return self.site_file.with_name(f".{self.site_file.name}.{job}")
+    @property
+    def _lock_file(self) -> Path:
+        return self.site_file.with_name(f".{self.site_file.name}.lock")
 
     def _file(self, key: Key, state: str) -> Path:
         return self.site_file.with_name(f"{self.site_file.name}.{key.id}.{state}")

@@ -31,7 +31,8 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             draw = draw or _start_bar(stack, stream, description, total)
             draw(done)
         else:
-            print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr)
+            count = f": {done:,} of {total:,}" if total else f": {done:,}" if done else ""
+            print(f"{description}{count}", file=sys.stderr)
             due = time.monotonic() + _LOG_LINE_SECONDS
 
     with ExitStack() as stack:

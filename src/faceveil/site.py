@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,8 +13,9 @@ from faceveil.files import PathLike, rename, sweep
 from faceveil.key_ring import KeyRing
 from faceveil.keys import Key
 from faceveil.locks import locked
-from faceveil.secret import is_key_content
+from faceveil.secret import Secret, is_key_content
 from faceveil.site_folder import VERSION, SiteFolder, read_description, write_description
+from faceveil.site_home import check_in_use, check_not_served_elsewhere, note_home
 from faceveil.site_key import KeyWrapper, storage_key
 from faceveil.vault.storage_key import StorageKey
 from faceveil.vault.wire import is_server
@@ -44,7 +46,7 @@ class Site(SiteFolder):
         token: str | None = None,
         storage_key: PathLike | None = None,
     ) -> None:
-        super().__init__(folder, key=key, vault=vault, storage_key=storage_key)
+        super().__init__(folder, key=_unpiped(Key, key), vault=vault, storage_key=_unpiped(StorageKey, storage_key))
         self._token = token
         self._unfinished_file = self.folder / "site.json.unfinished"
 
@@ -70,8 +72,8 @@ class Site(SiteFolder):
         return ring.retired() if (ring := self._ring()) and self.has_site_key else []
 
     def storage_key(self) -> StorageKey:
-        """Where its file is lost, the site key makes it again."""
-        if not self._storage_key and self.has_site_key and (is_key_content(self._key) or not self._has_storage_file()):
+        """Derived from the site key where that is here, since its own file may be lost or outdated."""
+        if not self._storage_key and self.has_site_key:
             return storage_key(self.site_key())
         return StorageKey.load(self._storage_key or self.storage_key_file)
 
@@ -144,18 +146,20 @@ class Site(SiteFolder):
         """Move the vault to a new site key. Returns the file that keeps the old key, which backups still need."""
         from faceveil.client import needs_database
         from faceveil.key_rotation import rotate_site_key
-        from faceveil.vault.purge import UnpurgedError, purge
+        from faceveil.vault.purge import purge
 
         if is_server(self.vault):
             raise needs_database("rotate-key")
         self.client().close()
-        if (ring := self._ring()) is None:
-            raise InputError("rotate-key needs the site key as a file, to put the new key in. Name one with --key.")
+        if (ring := self._ring()) is None or ring.site_file.suffix in (".next", ".retired"):
+            raise InputError("rotate-key needs the site key's own file, to put the new key in. Name it with --key.")
+        check_not_served_elsewhere(self)
         with ring.locked(_BRIEF_LOCK_SECONDS) as held:
             if not held:
                 raise ConflictError("Another command is changing this site's key. Let it finish; nothing is stuck.")
             with closing(self._settled(ring)) as store:
-                self._check_live(ring, store)
+                check_in_use(self, store)
+                ring.write_storage_key()  # if that cannot be done, better to fail before the commit
                 old, new = ring.current(), Key.generate()
                 store.mark(next_key_id=storage_key(new).id)
                 ring.add_waiting(new)
@@ -165,13 +169,24 @@ class Site(SiteFolder):
                     with suppress(Error):  # only the vault knows whether the commit got through
                         self._settled(ring).close()
                     raise
-                ring.install(new)
                 try:
+                    ring.install(new)
                     purge(rotated.database, rotated.sealer)
-                except UnpurgedError as error:
-                    raise UnpurgedError(f"The new site key is {ring.site_file}; back it up. {error}") from None
+                except StorageError as error:
+                    where = f"The vault is under the new site key {new.id}; back up the keys in {ring.site_file.parent}"
+                    raise StorageError(f"{where}. {error}") from None
         report_damage(junk)
         return ring.retired_file(old)
+
+    def check_not_drill(self) -> None:
+        """For changes to the site's own files, which a drill shares with the vault in use."""
+        if not is_server(self.vault) and not self.is_own_vault():
+            with closing(self.store()) as store:
+                if store.header().spare:
+                    raise InputError(
+                        f"{store.database.name} is a backup or a drill, and this would change the site's own profile. "
+                        "Copy the site's folder, and restore into the copy."
+                    )
 
     def sweep(self) -> None:
         """Remove the hidden drafts that killed commands left."""
@@ -212,21 +227,22 @@ class Site(SiteFolder):
             raise
         storage_key(key).save(self.storage_key_file, overwrite=resumed)
         profile.save(self.profile_file)
-        KeyRing(self.key_file.resolve(), self.storage_key_file).set_home(self.folder, self.id)
+        note_home(self)
         rename(self._unfinished_file, self.description_file)
 
     def _ring(self) -> KeyRing | None:
         """None where the key was given as content, or there is no site.json."""
         if is_key_content(self._key) or not self.description_file.exists():
             return None
-        return KeyRing(self.key_file.resolve(), self.storage_key_file)
+        apart = self._key and not is_server(self.own_vault) and not self.is_own_vault()  # another key and vault
+        return KeyRing(self.key_file.resolve(), None if apart else self.storage_key_file)
 
     def _opened(self, open_with: Callable[[Key], T]) -> T:
         """Opens with the key that the vault is under, and finishes a rotation that was cut off."""
         if (ring := self._ring()) is None:
             return open_with(self.site_key())
         key, opened = _with_vaults_key(ring, open_with)
-        self._home(ring)
+        note_home(self)
         if ring.is_changing():
             with suppress(Error), ring.locked() as held:
                 if held and not is_server(self.vault):
@@ -250,7 +266,7 @@ class Site(SiteFolder):
 
         key, (store, announced) = _with_vaults_key(ring, open_when_quiet)
         with suppress(InputError):
-            self._check_live(ring, store)
+            check_in_use(self, store)
             for waiting in ring.waiting():
                 if waiting == key:
                     ring.install(key)
@@ -258,42 +274,21 @@ class Site(SiteFolder):
                     ring.drop_waiting(waiting, keep=storage_key(waiting).id != announced)
         return store
 
-    def _home(self, ring: KeyRing) -> SiteFolder:
-        """The site that the key serves: this one, unless it is a copy of a folder that is still there."""
-        if (recorded := ring.home()) is not None:
-            with suppress(Error):
-                if (home := SiteFolder(recorded[0])).id == recorded[1]:
-                    return home
-        ring.set_home(self.folder, self.id)
-        return SiteFolder(self.folder)
-
-    def _check_live(self, ring: KeyRing, store: "Store") -> None:
-        """Only the vault in daily use may retire the key, since that vault would be left without one."""
-        from faceveil.vault.location import file_of, same_place, without_password
-
-        home = self._home(ring)
-        live = home.own_vault
-        if not is_server(live) and same_place(live, self.vault):
-            return
-        elsewhere = is_server(live) or ((file := file_of(live)) is not None and not file.exists())
-        if elsewhere and not store.header().spare:
-            return
-        raise InputError(
-            f"The key {ring.site_file} serves the vault {live if is_server(live) else without_password(live)} of the "
-            f"site {home.folder}, and {store.database.name} is a copy. Rotating it would retire the key in use. "
-            f"Rotate that vault; or if this one has taken its place, name it in {home.description_file}."
-        )
-
-    def _has_storage_file(self) -> bool:
-        return self.description_file.exists() and self.storage_key_file.exists()
-
     def _mend_storage_key(self, ring: KeyRing, needed: str) -> None:
         with suppress(Error):
-            if StorageKey.load(ring.storage_file).id == needed:
+            if StorageKey.load(self.storage_key_file).id == needed:
                 return
         with suppress(StorageError), ring.locked() as held:
-            if held and (key := storage_key(ring.current())).id == needed:
-                key.save(ring.storage_file, overwrite=True)
+            if held and ring.site_file == Path(note_home(self).key) and storage_key(ring.current()).id == needed:
+                ring.write_storage_key()
+
+
+def _unpiped(kind: type[Secret], given: PathLike | None) -> PathLike | None:
+    """A pipe can be read only once, so its content takes its place."""
+    with suppress(OSError, ValueError, TypeError):
+        if given and stat.S_ISFIFO(os.stat(given).st_mode):  # noqa: PTH116
+            return kind.load(given).content()
+    return given
 
 
 def _with_vaults_key(ring: KeyRing, open_with: Callable[[Key], T]) -> tuple[Key, T]:
@@ -306,6 +301,10 @@ def _with_vaults_key(ring: KeyRing, open_with: Callable[[Key], T]) -> tuple[Key,
             candidates = {storage_key(one).id: one for one in [*ring.waiting(), ring.current()]}
             if error.needed not in candidates or candidates[error.needed] == key:
                 files = [ring.retired_file(one) for one in ring.retired() if storage_key(one).id == error.needed]
-                hint = f" That is the retired {files[0]}: give it with --key, or use faceveil restore." if files else ""
+                hint = (
+                    f" That key is retired, as {files[0]}. faceveil restore moves such a vault to the current key."
+                    if files
+                    else ""
+                )
                 raise WrongKeyError(f"{error}{hint}", error.needed) from None
             key = candidates[error.needed]

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import time
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 import faceveil as fv
 from faceveil import deployment
-from faceveil.vault import deletions, events, storage_key, tokens
+from faceveil.vault import deletions, events, tokens
 from faceveil.vault.sql import SqlVault
 from tests.points import killed
 from tests.vault.rig import run_sql, vault_of
@@ -98,8 +99,8 @@ def test_a_list_applied_late_spares_whoever_has_since_got_a_deleted_row_id(cli, 
     live_on(cli, site, faces)
     listed = json.loads(Path("deletions.json").read_text())["endings"]
     shutil.copy("copy.db", "site/vault.db")
-    later = storage_key.time.time() + 60
-    monkeypatch.setattr(storage_key.time, "time", lambda: later)
+    later = time.time() + 60
+    monkeypatch.setattr(time, "time", lambda: later)
     with site.client() as client:
         client.enroll_many(fv.Embeddings(faces[20:30, 0], range(10)))
         assert {vault_of(client).record_id(str(number)) for number in range(10)} & {ending[0] for ending in listed}
@@ -176,12 +177,37 @@ def test_someone_who_came_back_before_the_backup_stays(cli, new_site, faces):
     assert enrolled(fv.Site("site", vault="new.db")) == set(NAMES)
 
 
-def test_a_deletion_by_a_host_with_a_slow_clock_stands(cli, new_site, monkeypatch):
+def test_a_restore_never_loosens_the_threshold_and_a_drill_cannot_be_calibrated(cli, new_site, profile):
     site = new_site()
     cli("backup", "monday.db")
-    earlier = storage_key.time.time() - 600
+    cli("restore", "monday.db", "--no-deletions", "--vault", "drill.db")
+    assert "drill" in cli("calibrate", "--fmr", "0.1", "--vault", "drill.db").err
+    fv.calibrate(profile, fmr=0.1).save(site.profile_file)
+    cli("restore", "monday.db", "--no-deletions", "--vault", "new.db")
+    with closing(fv.Site("site", vault="new.db").store()) as store:
+        assert store.settings().threshold == profile.threshold
+
+
+def test_a_renewal_before_a_late_list_undoes_no_deletion(cli, new_site, faces, monkeypatch):
+    site = new_site()
+    shutil.copy("site/vault.db", "copy.db")
+    live_on(cli, site, faces)
+    shutil.copy("copy.db", "site/vault.db")
+    later = time.time() + 60
+    monkeypatch.setattr(time, "time", lambda: later)
+    with site.client() as client:
+        client.enroll_many(fv.Embeddings(faces[:2, 0], ["late", "deleted"]), replace=True)
+    assert "1 people on the list" in cli("deletions", "apply", "deletions.json").err
+    assert "deleted" not in enrolled(site)
+
+
+def test_a_deletion_by_a_host_with_a_slow_clock_stands(cli, new_site, faces, monkeypatch):
+    site = new_site()
+    cli("backup", "monday.db")
+    earlier = time.time() - 600
     with monkeypatch.context() as patch, site.client() as client:
-        patch.setattr(storage_key.time, "time", lambda: earlier)
+        patch.setattr(time, "time", lambda: earlier)
+        client.renew("deleted", faces[1, 0])
         client.delete("deleted")
     cli("deletions", "save", "deletions.json")
     cli("restore", "monday.db", "--deletions", "deletions.json", "--vault", "new.db")

@@ -13,7 +13,8 @@ from faceveil.template import template_values
 from faceveil.vault.scan import changed_records
 from faceveil.vault.storage_key import StorageKey
 from tests.points import killed, overlapped
-from tests.vault.postgres import wait_for
+from tests.server.tools import command, listens
+from tests.vault.postgres import free_port, wait_for
 from tests.vault.rig import vault_of
 
 
@@ -155,3 +156,49 @@ def test_a_rotation_during_a_bulk_enrolment_on_one_client_loses_nobody(profile, 
         outcome, _ = overlapped(lambda: client.enroll_many(everyone), 20, lambda: client.rotate_key(fv.Key.generate()))
         assert outcome.enrolled == len(everyone)
         assert [found[0].subject for found in client.identify_many(everyone.vectors, 1)] == list(everyone.subjects)
+
+
+def test_copied_keys_may_not_rotate_the_vault_in_use(profile, config_folder, tmp_path, monkeypatch):
+    site = fv.Site(tmp_path / "site", vault=tmp_path / "elsewhere.db")
+    site.create(profile)
+    key, copy = site.site_key(), shutil.copytree(site.folder, tmp_path / "copy")
+    with pytest.raises(fv.InputError, match="copy of that key"):
+        fv.Site(site.folder, key=shutil.copy(site.key_file, tmp_path)).rotate_key()
+    with monkeypatch.context() as patch, pytest.raises(fv.InputError, match="copy of that key"):
+        patch.setenv("FACEVEIL_CONFIG", str(shutil.copytree(config_folder, tmp_path / "other config")))
+        fv.Site(copy).rotate_key()
+    fv.Client(profile, key, site.vault).close()
+
+
+def test_a_copy_does_not_take_the_key_while_the_site_is_moved_or_its_key_is_a_link(site, everyone, tmp_path):
+    copy, key_file = fv.Site(shutil.copytree(site.folder, tmp_path / "copy")), site.key_file
+    key_file.symlink_to(key_file.rename(tmp_path / "secret.key"))
+    with pytest.raises(fv.InputError, match="is a copy"):
+        copy.rotate_key()
+    moved = fv.Site(site.folder.rename(tmp_path / "moved"))
+    assert verifies(copy, everyone)
+    with pytest.raises(fv.InputError, match="is a copy"):
+        copy.rotate_key()
+    retired = moved.rotate_key()
+    assert key_file.is_symlink() and verifies(moved, everyone)
+    with pytest.raises(fv.InputError, match="own file"):
+        fv.Site(copy.folder, key=retired).rotate_key()
+
+
+def test_a_copy_made_by_hand_is_refused_while_the_server_runs(site, cli, tmp_path):
+    port, own = free_port(), ("--site", site.folder)
+    cli("prepare", "server", tmp_path / "host", "--url", f"http://127.0.0.1:{port}", *own)
+    copy = shutil.copy(tmp_path / "host/data/vault.db", tmp_path)
+    with command(tmp_path / "log", "serve", "--port", port, "--site", tmp_path / "host"):
+        wait_for(lambda: listens(port))
+        assert "is a copy" in cli("rotate-key", "--vault", copy, *own).err
+        assert cli("rotate-key", "--vault", tmp_path / "host/data/vault.db", *own).code == 0
+
+
+def test_a_storage_key_that_cannot_be_written_stops_a_rotation_before_it_commits(site, everyone):
+    key = site.site_key()
+    site.storage_key_file.unlink()
+    site.storage_key_file.mkdir()
+    with pytest.raises(fv.StorageError):
+        site.rotate_key()
+    fv.Client(site.profile(), key, site.vault).close()

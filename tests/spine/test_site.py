@@ -86,3 +86,11 @@ def test_a_key_is_handed_over_on_a_drive_without_links(site, cli, monkeypatch):
     assert cli("enroll", "alice", "a.npy", "--hand-key", "alice.key").code == 0
     assert "never overwritten" in cli("enroll", "bob", "a.npy", "--hand-key", "alice.key").err
     assert cli("verify", "alice", "a.npy", "--record-key", "alice.key").code == 0
+
+
+def test_a_key_may_come_through_a_pipe(site, cli):
+    reading, writing = os.pipe()
+    os.write(writing, site.key_file.read_bytes())
+    os.close(writing)
+    assert cli("enroll", "alice", "a.npy", "--key", f"/dev/fd/{reading}").code == 0
+    os.close(reading)

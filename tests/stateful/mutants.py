@@ -16,7 +16,7 @@ SEQUENCES = 40
 
 # The fault -> the kind of vault, the file, the fix, and what takes its place.
 FAULTS = {
-    "a drill retires the live key": ("sqlite", "site.py", "if elsewhere and not store.header().spare:", "if True:"),
+    "a drill retires the live key": ("sqlite", "site_home.py", "elif not in_use:", "elif False:"),
     "a killed rotation's key is not looked for": ("postgresql", "site.py", "[*ring.waiting(), ring", "[ring"),
     "killed rotations leave .next files": ("sqlite", "site.py", "else:  # unless this", "elif False:  #"),
     "bulk enrolment mixes two keys": ("sqlite", "migration/__init__.py", "if session is step.made_under", "if True"),

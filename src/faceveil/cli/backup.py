@@ -1,7 +1,6 @@
 """Commands against the loss of a vault: backup, restore and deletions."""
 
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -61,7 +60,7 @@ def restore(
         )
     restored = deployment.restore(site, file, deletions_file)
     subjects, applied = restored.subjects, restored.applied
-    emit(as_json, {"subjects": subjects} | asdict(applied), f"Restored {subjects:,} subjects. {_summary(applied)}")
+    emit(as_json, {"subjects": subjects} | _counts(applied), f"Restored {subjects:,} subjects. {_summary(applied)}")
     if restored.damaged:
         note(
             f"Left out {restored.damaged:,} damaged rows of the backup. Enrol those people again, or use an older one."
@@ -91,7 +90,15 @@ def apply(site: Site, file: ListArgument, as_json: JsonOption = False) -> None:
     with closing(site.store()) as store:
         applied = deployment.apply_deletions(site, store, file)
         purge(store.database, store.sealer)
-    emit(as_json, asdict(applied), _summary(applied))
+    emit(as_json, _counts(applied), _summary(applied))
+    if applied.spared:
+        note(
+            f"{applied.spared:,} people on the list were enrolled since the restore, and stay. See faceveil events."
+        )
+
+
+def _counts(applied: lists.Applied) -> dict[str, int]:
+    return {"deleted": applied.deleted, "revoked": applied.revoked, "revoked_tokens": applied.revoked_tokens}
 
 
 def _summary(applied: lists.Applied) -> str:

@@ -60,4 +60,5 @@ def prune_events(
 
 
 def _whom(event: log.Event) -> str:
-    return event.subject or ("-" if event.record is None else f"(deleted, row {event.record})")
+    gone = "removed" if event.action == "repair" else "deleted"
+    return event.subject or ("-" if event.record is None else f"({gone}, row {event.record})")

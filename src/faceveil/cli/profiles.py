@@ -97,6 +97,7 @@ def calibrate(
 
     Example: faceveil calibrate --fmr 0.0001 --site site/
     """
+    site.check_not_drill()
     with site.client() as client:
         if fmr is None and threshold is None:
             if data is None:

@@ -42,7 +42,9 @@ def serve(
     from faceveil.server import process
 
     listener = process.Listener(host, port, tls_cert, tls_key, behind_tls_proxy)
-    site.store().close()  # a bad vault or key fails here, with its reason, and not in every worker
+    with closing(site.store()) as store:  # a bad vault or key fails here, with its reason, and not in every worker
+        if site.is_own_vault() and store.header().spare is not False:
+            store.mark(spare=False)
     process.serve(site.vault, site.storage_key(), listener, Limit(max_failures, failure_window), workers)
 
 

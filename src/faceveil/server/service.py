@@ -36,8 +36,6 @@ class Service:
         self.attempts = Batcher(Attempts(self._quick_store, limit).answer)
         self._seen: dict[str, tokens.Token] = {}
         self._lanes = {lane: ThreadPoolExecutor(threads) for lane, threads in _THREADS.items()}
-        if self.store.header().spare:
-            self.store.mark(spare=False)
         self._closed = threading.Event()
         threading.Thread(target=self._tidy, daemon=True).start()
 

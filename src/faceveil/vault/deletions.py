@@ -44,6 +44,7 @@ class Applied:
     deleted: int
     revoked: int  # their old template was renewed or revoked since, so they need a new capture
     revoked_tokens: int
+    spared: int = 0  # deleted on the list, and enrolled again since the restore
 
 
 def save(store: Store, path: PathLike) -> Deletions:
@@ -108,13 +109,14 @@ def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()
         store.claim(connection, max([own_revision, *(ending.revision for ending in unseen)]) - own_revision)
 
         gone = {ending.name for ending in unseen if ending.deleted and ending.name}
-        deleted, revoked = [], []
+        deleted, revoked, spared = [], [], 0
         for row, record, names, due in list(_concerned(connection, store.sealer, keys, unseen)):
             if any(ending.deleted for ending in due):
                 endings.remove(connection, row.id, store.claim(connection, 1).start)
                 gone.update(names[:1])
                 deleted.append(row.id)
                 continue
+            spared += not gone.isdisjoint(names)
             gone.difference_update(names)
             if due and record is not None and record.template is not None:
                 blocked = store.sealer.seal(record.revoked(max(ending.time for ending in due)), row.subject_hash)
@@ -127,7 +129,7 @@ def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()
         revoked_tokens = tokens.revoke_all(connection, store.sealer, deletions.revoked_tokens)
         if deleted or revoked:
             owe_purge(connection, store.sealer, own_revision, None)
-    return Applied(len(deleted), len(revoked), revoked_tokens)
+    return Applied(len(deleted), len(revoked), revoked_tokens, spared)
 
 
 def _ending(row: int, revision: int, time: int, deleted: bool, name: str = "") -> Ending:
@@ -167,5 +169,10 @@ def _concerned(
             # An ending from format version 1 has only a row id.
             about += [one for one in by_row.get(row.id, ()) if not one.name and row.revision < one.revision]
             if about:
-                # Someone may have been enrolled since the restore, even under the same row id.
-                yield row, record, names, [ending for ending in about if record.changed <= ending.time]
+                yield row, record, names, [ending for ending in about if _is_due(ending, row, record)]
+
+
+def _is_due(ending: Ending, row: Any, record: Record) -> bool:
+    """Someone enrolled since the restore is spared, even under the same row id. A mere renewal undoes no deletion."""
+    renewed = ending.deleted and ending.record_id == row.id and row.revision > row.id
+    return record.changed <= ending.time or (renewed and bool(ending.name))

@@ -36,10 +36,6 @@ _handles: dict[tuple[int, int], BinaryIO] = {}
 _handles_lock = PerProcess(threading.Lock)
 
 
-class UnpurgedError(StorageError):
-    """The change itself is committed."""
-
-
 def owe_purge(connection: Connection, sealer: Sealer, revision: int, traces: Sequence[bytes] | None) -> None:
     """Note that the file must be searched for `traces`, or with None, rebuilt."""
     if connection.dialect.name == "sqlite":
@@ -52,12 +48,12 @@ def purge(database: Database, sealer: Sealer) -> None:
     try:
         _purge(database, sealer, LOCK_SECONDS, _REBUILD_SECONDS)
     except BusyError:
-        raise UnpurgedError(
+        raise StorageError(
             f"The change is made, but another program is using {database.name}, so the old bytes remain in its files. "
             "Close that program. The next faceveil command then removes them."
         ) from None
     except StorageError as error:
-        raise UnpurgedError(f"The change is made, but its old bytes remain until the next command. {error}") from None
+        raise StorageError(f"The change is made, but its old bytes remain until the next command. {error}") from None
 
 
 def finish_purges(database: Database, sealer: Sealer) -> None:

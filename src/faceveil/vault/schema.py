@@ -19,7 +19,7 @@ header = Table(
     Column("sealed", LargeBinary, nullable=False),
     Column("name_keys", LargeBinary),  # sealed
     Column("copy_id", LargeBinary),  # new in each backup or restored vault, where revisions take another course
-    Column("spare", Boolean),  # a backup or a drill, until it is served
+    Column("spare", Boolean),  # true for a backup or a drill, false once served, and otherwise unknown
     Column("next_key_id", String),  # set before a rotation, so that a key file can be shown never to have been used
 )
 

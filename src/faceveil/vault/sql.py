@@ -196,8 +196,9 @@ class SqlVault:
     def _replace(self, connection: Connection, row: Any, old: Record | None, new: Record, revision: int) -> None:
         """`old` is None for a damaged row, which this mends."""
         sealer, name = self.store.sealer, self.store.name_keys(connection).names(new.subject)[0]
+        new = new._replace(changed=_moment_after(old))
         endings.overwrite(connection, row.id, revision, sealer.seal(new, sealer.subject_hash(new.subject)))
-        endings.note(connection, [endings.Ending(row.id, revision, _moment_after(old), False, name)])
+        endings.note(connection, [endings.Ending(row.id, revision, new.changed, False, name)])
         self._log(connection, "revoke" if new.template is None else "renew", row.id)
 
     def _delete(self, connection: Connection, subject: str, row: Any, name: bytes, revision: int) -> None:
