@@ -10,7 +10,7 @@ import numpy as np
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Cost, Result, Size, measure, measure_command
 from faceveil.inputs import write
-from faceveil.keys import random_keys
+from faceveil.keys.expansion import random_keys
 
 STEPS = 50
 PEER = "the authors' network size, in {}"

@@ -11,13 +11,13 @@ from scipy.spatial.transform import Rotation
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, Size, measure, measure_command
-from faceveil.calibration import Calibration
 from faceveil.embedders.mesh import load_model
 from faceveil.embedders.mesh.formats.polygons import joined
 from faceveil.embedders.mesh.spectral import gft
 from faceveil.embedders.mesh.surface import Mesh, rotations
 from faceveil.fitting.mesh.morphable import load_morphable
 from faceveil.fitting.mesh.simulator import person, range_scan
+from faceveil.profile.calibration import Calibration
 
 _SCAN_VERTICES = {"small": 2_000, "usual": 10_000, "large": 100_000}
 _HUGE_VERTICES = {"small": 20_000, "usual": 1_000_000, "large": 4_000_000}  # the limit is five million

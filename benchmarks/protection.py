@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, measure, measure_command
-from faceveil.keys import random_keys
+from faceveil.keys.expansion import random_keys
 
 VECTORS = {"small": 1_000, "usual": 100_000, "large": 1_000_000}
 PEOPLE = {"small": 200, "usual": 2_000, "large": 20_000}

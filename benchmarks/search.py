@@ -9,7 +9,7 @@ import faceveil as fv
 from benchmarks import plain_store
 from benchmarks.harness import FACEVEIL, Cost, Result, measure, measure_command
 from faceveil.embeddings import unit
-from faceveil.keys import random_keys
+from faceveil.keys.expansion import random_keys
 
 SUBJECTS = {"small": 10_000, "usual": 100_000, "large": 1_000_000}
 PEER = "FAISS IndexFlatIP"

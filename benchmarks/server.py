@@ -24,11 +24,11 @@ from sqlalchemy import create_engine
 import faceveil as fv
 from benchmarks import bare_server, load
 from benchmarks.harness import FACEVEIL, Cost, Result, Size, measure, measure_command
-from faceveil.keys import byte_rows
-from faceveil.site_key import KeyWrapper
+from faceveil.api.wire import encode
+from faceveil.keys.expansion import byte_rows
+from faceveil.keys.site_key import KeyWrapper
 from faceveil.vault import tokens
 from faceveil.vault.scan import records_by_id
-from faceveil.vault.wire import encode
 
 DIMENSION = 512
 FEW = 1000

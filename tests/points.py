@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from sqlalchemy.engine import Connection
 
-from faceveil.vault.link import Link
+from faceveil.api.link import Link
 
 KILLED = 9
 _STEPS = [(os, "fsync"), (os, "link"), (os, "replace"), (os, "rename"), (Link, "call")]

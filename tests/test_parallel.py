@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from faceveil import errors
-from faceveil.parallel import cores, map_tasks, map_threads, quota
+from faceveil._runtime.parallel import cores, map_tasks, map_threads, quota
 
 
 def loopback_cluster(workers):
@@ -72,7 +72,9 @@ def test_local_tasks_run_in_other_processes_on_one_thread():
 
 
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
-    (tmp_path / "script.py").write_text("from faceveil.parallel import map_tasks\nprint(*map_tasks(abs, [-1, -2]))")
+    (tmp_path / "script.py").write_text(
+        "from faceveil._runtime.parallel import map_tasks\nprint(*map_tasks(abs, [-1, -2]))"
+    )
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "1 2\n"
 
 
@@ -84,7 +86,7 @@ def test_a_killed_local_worker_is_an_error_and_the_next_call_works():
 
 def test_workers_end_when_their_parent_is_killed():
     script = (
-        "import os, time; from faceveil.parallel import map_tasks; parent = os.getpid();"
+        "import os, time; from faceveil._runtime.parallel import map_tasks; parent = os.getpid();"
         "list(map_tasks(lambda _: (os.kill(parent, 9), time.sleep(90)), [0]))"
     )
     # The workers share the pipes, so this returns only once they are gone.
@@ -99,7 +101,7 @@ def test_threads_keep_the_order_too():
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("faceveil.parallel._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("faceveil._runtime.parallel._CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
@@ -138,7 +140,7 @@ def test_without_dask_the_extra_is_named(monkeypatch):
 def test_forked_children_get_workers_of_their_own_and_leave_the_parents_alone():
     script = """if True:
         import multiprocessing, os, sys
-        from faceveil.parallel import map_tasks
+        from faceveil._runtime.parallel import map_tasks
 
         def work():
             assert set(map_tasks(lambda _: os.getppid(), range(4))) == {os.getpid()}
@@ -234,7 +236,7 @@ def test_native_pools_follow_the_quota_and_the_users_setting(container, monkeypa
 def test_the_command_limits_blas_and_arrow_before_they_load():
     script = """if True:
         from faceveil.cli import app
-        from faceveil.parallel import quota
+        from faceveil._runtime.parallel import quota
 
         def report(_):
             import numpy, pyarrow, threadpoolctl

@@ -1,7 +1,11 @@
 from . import metrics as metrics
+from .api.template import Decision as Decision
 from .auditing import Report as Report
 from .auditing import audit as audit
 from .client import Client as Client
+from .client.bulk import Outcome as Outcome
+from .client.search.results import Candidate as Candidate
+from .client.search.results import Duplicate as Duplicate
 from .embedders import embed as embed
 from .embeddings import Embeddings as Embeddings
 from .errors import AccessError as AccessError
@@ -32,19 +36,15 @@ from .fitting.profiles import calibrate as calibrate
 from .fitting.profiles import fit as fit
 from .inputs import read as read
 from .inputs import write as write
-from .keys import Key as Key
-from .migration import Outcome as Outcome
+from .keys.expansion import Key as Key
 from .profile import Profile as Profile
 from .schemes.biohash import biohash as biohash
 from .schemes.diffusion import Diffusion as Diffusion
 from .schemes.polyprotect import PolyProtect as PolyProtect
 from .schemes.polyprotect import polyprotect as polyprotect
 from .schemes.strict import strict_parameters as strict_parameters
-from .search.results import Candidate as Candidate
-from .search.results import Duplicate as Duplicate
 from .site import Site as Site
 from .synthetic import synthetic_people as synthetic_people
-from .template import Decision as Decision
 from .vault import Enrolment as Enrolment
 
 __version__: str

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from faceveil._runtime.paths import HIDDEN, secret_kind
 from faceveil.errors import DimensionError, InputError, InvalidVectorError
-from faceveil.paths import HIDDEN, secret_kind
 
 Array = NDArray[Any]
 

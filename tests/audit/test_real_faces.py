@@ -8,7 +8,7 @@ from faceveil.auditing.attacks.with_key import study_key
 from faceveil.auditing.cohort import split_cohort
 from faceveil.auditing.judge import Judge
 from faceveil.auditing.pipelines import published_polyprotect, stored
-from faceveil.calibration import Calibration
+from faceveil.profile.calibration import Calibration
 
 
 def test_polyprotect_as_published_falls_without_its_key_and_as_stored_does_not(real_faces):

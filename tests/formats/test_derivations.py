@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import faceveil as fv
+from faceveil.keys.site_key import storage_key
 from faceveil.schemes.rotation import rotate
-from faceveil.site_key import storage_key
 
 KEY = bytes(range(32))
 ROWS = np.frombuffer(KEY, np.uint8)[None]

@@ -12,10 +12,9 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 import faceveil as fv
+from faceveil.keys.secret import StorageKey, derive
 from faceveil.schemes.rotation import unrotate
-from faceveil.secret import derive
 from faceveil.vault import tokens
-from faceveil.vault.storage_key import StorageKey
 from faceveil.vault.store import Store
 
 STORED = Path(__file__).parent / "version_1"

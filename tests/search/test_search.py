@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.calibration import Calibration
-from faceveil.search import chunks, index
+from faceveil.client.search import chunks, index
+from faceveil.profile.calibration import Calibration
 
 KEY = fv.Key(bytes(32))
 
@@ -96,7 +96,7 @@ def test_a_search_carries_on_past_an_altered_row_and_reports_it(client, people, 
 
 
 def test_duplicates_are_ranked_by_their_true_score(client, people, profile, monkeypatch):
-    monkeypatch.setattr("faceveil.search.duplicates._TILE_ROWS", 64)
+    monkeypatch.setattr("faceveil.client.search.duplicates._TILE_ROWS", 64)
     client.enroll_many(fv.Embeddings(people.vectors[1:40:4], np.char.add("twin of ", people.subjects[1:40:4])))
     vectors = profile.prepare(np.vstack([people.vectors[::4], people.vectors[1:40:4]]))
     pairs = client.duplicates(30)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import faceveil as fv
-from faceveil.vault.attempts import Limit
+from faceveil.server.attempts import Limit
 from tests.server.tools import both_databases, probe_body, raw
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import faceveil as fv
-from faceveil import deployment
+from faceveil.site import deployment
 from faceveil.vault import deletions, events, tokens
 from faceveil.vault.sql import SqlVault
 from tests.points import killed

@@ -3,9 +3,9 @@
 import pytest
 
 import faceveil as fv
+from faceveil.api import link
+from faceveil.api.wire import CALL_ID_HEADER
 from faceveil.server.metrics import Metrics
-from faceveil.vault import link
-from faceveil.vault.wire import CALL_ID_HEADER
 from tests.server.tools import raw, read_call_id, reply_bytes, scripted
 from tests.vault.rig import vault_of
 

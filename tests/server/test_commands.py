@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import faceveil as fv
 from faceveil.server import process
-from faceveil.vault.attempts import Limit
+from faceveil.server.attempts import Limit
 from tests.server.tools import command, listens, plain_http, server_process
 from tests.vault.postgres import free_port, wait_for
 

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.vault import link, tokens
+from faceveil.api import link
+from faceveil.vault import tokens
 from tests.server.tools import command, server_process
 from tests.vault.rig import run_sql
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from faceveil.site_key import storage_key
-from faceveil.vault import link
-from faceveil.vault.attempts import Limit
+from faceveil.api import link
+from faceveil.keys.site_key import storage_key
+from faceveil.server.attempts import Limit
 from tests.server.tools import read_call_id, reply_bytes, scripted, trusted_certificate
 from tests.vault.rig import serving
 

@@ -7,8 +7,8 @@ import httpcore2
 import pytest
 
 import faceveil as fv
-from faceveil.vault import link
-from faceveil.vault.remote import RemoteVault
+from faceveil.api import link
+from faceveil.api.remote import RemoteVault
 from tests.server.tools import Relay, read_call_id, reply_bytes, scripted
 from tests.vault.postgres import free_port
 from tests.vault.rig import vault_of

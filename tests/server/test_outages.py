@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 import faceveil as fv
-from faceveil.site_key import storage_key
+from faceveil.keys.site_key import storage_key
 from faceveil.vault.backup import copy_vault
 from tests.server.tools import listens, raw, server_process
 from tests.vault.postgres import Postgres, free_port, wait_for

@@ -12,8 +12,8 @@ import httpx2
 import pytest
 
 import faceveil as fv
-from faceveil.vault import link
-from faceveil.vault.link.proxy import proxy_for
+from faceveil.api import link
+from faceveil.api.proxy import proxy_for
 from tests.server.tools import read_call_id, read_head, reply_bytes, scripted, trusted_certificate
 from tests.vault.postgres import free_port
 

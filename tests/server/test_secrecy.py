@@ -10,8 +10,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import faceveil as fv
-from faceveil.secret import derive
-from faceveil.site_key import storage_key
+from faceveil.keys.secret import derive
+from faceveil.keys.site_key import storage_key
 from tests.server.tools import Relay, server_process
 from tests.vault.rig import record_key
 

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 import faceveil as fv
-from faceveil.vault import link
-from faceveil.vault.wire import MAX_REPLY_BYTES
+from faceveil.api import link
+from faceveil.api.wire import MAX_REPLY_BYTES
 from tests.server.tools import read_call_id, reply_bytes, scripted, trusted_certificate
 
 

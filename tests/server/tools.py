@@ -18,7 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from faceveil.vault.wire import CALL_ID_HEADER, decode, encode
+from faceveil.api.wire import CALL_ID_HEADER, decode, encode
 from tests.vault.postgres import free_port, wait_for
 from tests.vault.rig import record_key, vault_of
 

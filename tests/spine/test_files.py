@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import faceveil as fv
-from faceveil.calibration import Calibration
-from faceveil.site_key import storage_key
+from faceveil.keys.site_key import storage_key
+from faceveil.profile.calibration import Calibration
 
 
 def test_a_key_is_private_and_never_shown(tmp_path):

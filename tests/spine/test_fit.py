@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import faceveil as fv
+from faceveil.api.template import template_values
+from faceveil.client.protector import Protector
 from faceveil.embeddings import unit
 from faceveil.fitting.profiles import was_fitted_on
 from faceveil.metrics.pairs import pair_scores
-from faceveil.protector import Protector
-from faceveil.template import template_values
 
 REAL = ["lfw_dlib128", "lfw_facenet512"]
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.site_key import storage_key
-from faceveil.template import template_values
+from faceveil.api.template import template_values
+from faceveil.keys.secret import StorageKey
+from faceveil.keys.site_key import storage_key
 from faceveil.vault.scan import changed_records
-from faceveil.vault.storage_key import StorageKey
 from tests.points import killed, overlapped
 from tests.server.tools import command, listens
 from tests.vault.postgres import free_port, wait_for
@@ -151,7 +151,7 @@ def test_a_wrong_key_error_names_both_ids_and_the_file_that_fits(site, tmp_path)
 
 
 def test_a_rotation_during_a_bulk_enrolment_on_one_client_loses_nobody(profile, everyone, tmp_path, monkeypatch):
-    monkeypatch.setattr("faceveil.migration._MAX_ROWS_A_STEP", 100)
+    monkeypatch.setattr("faceveil.client.bulk._MAX_ROWS_A_STEP", 100)
     with fv.Client(profile, fv.Key.generate(), tmp_path / "vault.db") as client:
         outcome, _ = overlapped(lambda: client.enroll_many(everyone), 20, lambda: client.rotate_key(fv.Key.generate()))
         assert outcome.enrolled == len(everyone)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import faceveil as fv
-from faceveil.migration import plan
-from faceveil.migration.plan import Rows, TablePlan
+from faceveil.client import table_plan as plan
+from faceveil.client.table_plan import Rows, TablePlan
 from tests.vault.rig import vault_of
 
 
@@ -49,7 +49,7 @@ def test_scattered_rows_are_never_all_held_at_once(monkeypatch):
 
 
 def test_an_interrupted_migration_resumes_and_brings_back_nobody(profile, people, tmp_path, monkeypatch):
-    monkeypatch.setattr("faceveil.migration._MAX_ROWS_A_STEP", 400)
+    monkeypatch.setattr("faceveil.client.bulk._MAX_ROWS_A_STEP", 400)
     with fv.Client(profile, fv.Key.generate(), tmp_path / "vault.db") as client:
         enroll, calls = vault_of(client).enroll, []
 

@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 import faceveil as fv
-from faceveil.calibration import Calibration
 from faceveil.embeddings import unit
+from faceveil.profile.calibration import Calibration
 from faceveil.schemes.rotation import rotate, unrotate
 
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import faceveil as fv
-from faceveil import deployment
+from faceveil.site import deployment
 from tests.points import exit_code, forked, killed, overlapped
 from tests.stateful import model
 from tests.stateful.model import UNKNOWN
@@ -269,7 +269,7 @@ def _bulk_result(outcome, subject):
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql", "http"])
 def test_a_key_opens_the_vault_the_enrolled_verify_and_the_deleted_stay_deleted(kind, new_location, monkeypatch):  # noqa: F811
     monkeypatch.setattr("faceveil.vault.scan.PAGE_ROWS", 2)
-    monkeypatch.setattr("faceveil.migration._MAX_ROWS_A_STEP", 2)
+    monkeypatch.setattr("faceveil.client.bulk._MAX_ROWS_A_STEP", 2)
     tally, databases = Counter(), count()
 
     @seed(int(os.environ.get("FACEVEIL_SEED", 0)))

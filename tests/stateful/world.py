@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 import faceveil as fv
-from faceveil import deployment
-from faceveil.calibration import Calibration
-from faceveil.site_key import storage_key
+from faceveil.keys.site_key import storage_key
+from faceveil.profile.calibration import Calibration
+from faceveil.server.attempts import Limit
+from faceveil.site import deployment
 from faceveil.vault import deletions, schema, tokens
-from faceveil.vault.attempts import Limit
 from faceveil.vault.database import Database
 from tests.points import KILLED, at_each_point, exit_code, forked
 from tests.vault.rig import run_sql, vault_of

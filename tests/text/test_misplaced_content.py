@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil import parallel
+from faceveil._runtime import parallel
 from faceveil.auditing import Report
 from faceveil.cli import app
 from faceveil.fitting.mesh.faces import list_scans

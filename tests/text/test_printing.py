@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil import progress
+from faceveil._runtime import progress
 from faceveil.cli.output import note, table
 from faceveil.cli.streams import plain_streams
 from faceveil.reproduce.output import Output

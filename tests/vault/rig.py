@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 
 import faceveil as fv
-from faceveil.site_key import storage_key
+from faceveil.keys.site_key import storage_key
 from faceveil.vault import tokens
 from faceveil.vault.database import Database
 from faceveil.vault.store import Store

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil import migration
-from faceveil.vault import remote
+from faceveil.api import remote
+from faceveil.client import bulk as migration
 from faceveil.vault.sql import SqlVault
 
 

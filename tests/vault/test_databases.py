@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sqlalchemy import event
 
 import faceveil as fv
-from faceveil.locks import locked
+from faceveil._runtime.locks import locked
 from faceveil.vault.database import Database
 from faceveil.vault.location import database_url, same_place, without_password
 from tests.server.tools import listens

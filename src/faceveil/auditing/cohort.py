@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from faceveil._runtime.paths import quoted
 from faceveil.auditing.attacks.prior import Prior, fit_prior
 from faceveil.auditing.attacks.search import directions
 from faceveil.auditing.estimates import FMRS, supports
@@ -12,7 +13,6 @@ from faceveil.auditing.pipelines import Pipeline, unprotected
 from faceveil.auditing.tally import TRIALS, Tally, blocks
 from faceveil.embeddings import Array, Embeddings, check_vectors, unit
 from faceveil.errors import InputError
-from faceveil.paths import quoted
 
 FEWEST_PEOPLE = 20
 MAX_SAMPLES_A_PERSON = 50  # genuine pairs grow with the square of this

@@ -5,13 +5,13 @@ from typing import Literal
 
 from faceveil.auditing.cohort import Cohort
 from faceveil.auditing.pipelines import OwnScheme, Pipeline, is_repeatable, own, published_polyprotect, stored
-from faceveil.calibration import Calibration
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CalibrationError, InputError, MissingExtraError
 from faceveil.fitting.centring import MIN_PEOPLE
 from faceveil.fitting.profiles import fit, refit, was_fitted_on
 from faceveil.fitting.thresholds import DEFAULT_FMR, MAX_FMR, lowest_fmr
 from faceveil.profile import Profile
+from faceveil.profile.calibration import Calibration
 from faceveil.schemes.biohash import biohash
 
 _STORED_SCHEMES = ("rotation", "polyprotect", "diffusion")

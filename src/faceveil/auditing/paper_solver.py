@@ -9,7 +9,7 @@ from faceveil.auditing.estimates import Section
 from faceveil.auditing.judge import Judge
 from faceveil.auditing.pipelines import Pipeline, Polynomial, draw_keys
 from faceveil.embeddings import Array
-from faceveil.keys import scheme_seeds
+from faceveil.keys.expansion import scheme_seeds
 from faceveil.schemes.polyprotect import polyprotect
 
 

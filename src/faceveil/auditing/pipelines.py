@@ -11,10 +11,10 @@ import numpy as np
 from faceveil.auditing.attacks.search import Map
 from faceveil.embeddings import Array, unit
 from faceveil.errors import InputError
-from faceveil.keys import Key, row_bytes, scheme_seeds
+from faceveil.keys.expansion import Key, row_bytes, scheme_seeds
+from faceveil.keys.secret import KEY_BYTES
 from faceveil.profile import Profile
 from faceveil.schemes.polyprotect import PolyProtect, polyprotect, random_parameters
-from faceveil.secret import KEY_BYTES
 
 PUBLISHED_OVERLAP = 2
 

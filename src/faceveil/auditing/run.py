@@ -11,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from faceveil import __version__
+from faceveil._runtime.parallel import Scheduler, map_threads
+from faceveil._runtime.progress import track
 from faceveil.auditing import measures
 from faceveil.auditing.attributes import leakage_of_own_scheme
 from faceveil.auditing.cohort import Cohort, Sample, checked_people, split_cohort
@@ -23,9 +25,7 @@ from faceveil.auditing.pipelines import OwnScheme, Pipeline, stored, unprotected
 from faceveil.auditing.report import Report
 from faceveil.auditing.verdicts import verdicts
 from faceveil.embeddings import Embeddings
-from faceveil.parallel import Scheduler, map_threads
 from faceveil.profile import Profile
-from faceveil.progress import track
 
 
 def audit(

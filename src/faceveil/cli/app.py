@@ -11,11 +11,11 @@ import typer
 from typer.core import TyperGroup
 
 from faceveil import __version__
+from faceveil._runtime.parallel.quota import limit_native_pools
 from faceveil.cli.arguments import CheckedCommand, refuse_loose_vector
 from faceveil.cli.output import note
 from faceveil.cli.streams import plain_streams
 from faceveil.errors import DamageWarning, Error
-from faceveil.parallel.quota import limit_native_pools
 
 EXIT_ERROR = 2
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from faceveil._runtime.paths import content_kind, file_path, os_text
 from faceveil.errors import InputError
-from faceveil.paths import content_kind, file_path, os_text
 
 # Each may hold a path or something else, and is checked where it is used.
 _LEFT_AS_TYPED = {"--key", "--storage-key", "--vault", "--url", "--token", "--model"}

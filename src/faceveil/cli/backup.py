@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from faceveil import deployment
 from faceveil.cli.host import group, with_host
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import DamageWarning, InputError
-from faceveil.site import Site
+from faceveil.site import Site, deployment
 from faceveil.vault import deletions as lists
 from faceveil.vault.purge import purge
 
@@ -92,9 +91,7 @@ def apply(site: Site, file: ListArgument, as_json: JsonOption = False) -> None:
         purge(store.database, store.sealer)
     emit(as_json, _counts(applied), _summary(applied))
     if applied.spared:
-        note(
-            f"{applied.spared:,} people on the list were enrolled since the restore, and stay. See faceveil events."
-        )
+        note(f"{applied.spared:,} people on the list were enrolled since the restore, and stay. See faceveil events.")
 
 
 def _counts(applied: lists.Applied) -> dict[str, int]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from faceveil._runtime.paths import shown
 from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
-from faceveil.paths import shown
 
 if TYPE_CHECKING:
     from faceveil.embedders import Failure

@@ -14,7 +14,7 @@ from faceveil.cli.output import JsonOption, emit, note
 from faceveil.client import Client
 from faceveil.embeddings import Array
 from faceveil.errors import Error, InputError, StorageError
-from faceveil.keys import Key
+from faceveil.keys.expansion import Key
 from faceveil.site import Site
 
 _FACES_HELP = "One or more samples: vector files, photos or scans."

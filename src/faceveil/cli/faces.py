@@ -6,10 +6,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from faceveil._runtime.paths import quoted
 from faceveil.cli.options import Source
 from faceveil.embeddings import Array, subject_id
 from faceveil.errors import InputError
-from faceveil.paths import quoted
 from faceveil.profile import Profile
 
 SubjectArgument = Annotated[str, typer.Argument(help="The person's id.", show_default=False)]

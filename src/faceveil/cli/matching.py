@@ -10,7 +10,7 @@ from faceveil.cli.faces import SubjectArgument, read_faces
 from faceveil.cli.options import Source, rate, with_site, with_source
 from faceveil.cli.output import JsonOption, emit, note, percent, table
 from faceveil.client import DEFAULT_FPIR
-from faceveil.keys import Key
+from faceveil.keys.expansion import Key
 from faceveil.site import Site
 
 ProbeArgument = Annotated[Path, typer.Argument(help="A vector file, a photo or a scan.", show_default=False)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from faceveil.paths import shown
+from faceveil._runtime.paths import shown
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from faceveil import deployment
 from faceveil.cli.host import group, with_host
-from faceveil.site import Site
+from faceveil.site import Site, deployment
 from faceveil.vault.location import file_of
 
 prepare = group(

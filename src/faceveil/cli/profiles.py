@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from faceveil._runtime.paths import shown
 from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, Source, VaultOption, rate, with_site, with_source
 from faceveil.cli.output import JsonOption, emit, percent
 from faceveil.errors import InputError
 from faceveil.fitting import profiles
-from faceveil.paths import shown
 from faceveil.profile import Profile
 from faceveil.schemes import PolyProtect
 from faceveil.site import Site

@@ -11,8 +11,8 @@ from faceveil.cli.host import with_host
 from faceveil.cli.options import with_site
 from faceveil.embeddings import subject_id
 from faceveil.errors import require
+from faceveil.server.attempts import Limit
 from faceveil.site import Site
-from faceveil.vault.attempts import Limit
 
 
 @with_host

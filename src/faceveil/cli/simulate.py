@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from faceveil._runtime.paths import shown
 from faceveil.cli.output import JsonOption, emit
 from faceveil.errors import InputError
-from faceveil.paths import shown
 
 
 class Triangulation(StrEnum):

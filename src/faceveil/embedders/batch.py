@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.parallel import Scheduler
+from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.progress import track
 from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder
 from faceveil.embedders.checkpoint import Checkpoint, capture_key
 from faceveil.embedders.models import Model, load_model, remember
 from faceveil.embedders.tasks import Recipe, embed_files
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CaptureError, InputError
-from faceveil.files import PathLike
-from faceveil.parallel import Scheduler
-from faceveil.paths import file_path, shown
-from faceveil.progress import track
 
 Sources = PathLike | Iterable[PathLike]
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.paths import os_text, shown
 from faceveil.embedders import mesh
 from faceveil.embeddings import subject_id
 from faceveil.errors import CaptureError, InputError
-from faceveil.files import PathLike
-from faceveil.paths import os_text, shown
 
 MAX_FILE_BYTES = mesh.MAX_BYTES  # photos need less
 

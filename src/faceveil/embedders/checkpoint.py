@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.paths import file_path
 from faceveil.embedders.models import file_version
 from faceveil.embedders.tasks import Recipe
 from faceveil.embeddings import Array
 from faceveil.errors import StorageError
-from faceveil.files import PathLike
-from faceveil.paths import file_path
 
 KEY_BYTES = 16
 

@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from faceveil._runtime.files import PathLike, config_folder, write_bytes
+from faceveil._runtime.paths import file_path
 from faceveil.embedders.model_files import HUB_PREFIX, model_files
 from faceveil.errors import Error, InputError, ModelMismatchError, StorageError, require
-from faceveil.files import PathLike, config_folder, write_bytes
-from faceveil.paths import file_path
 
 DLIB_ID = "dlib:b9436388955a2e4837497a21ae0b73a6"  # the published ResNet with the published five-point model
 

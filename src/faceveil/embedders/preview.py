@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from faceveil._runtime.files import staged
+from faceveil._runtime.parallel import map_tasks
+from faceveil._runtime.paths import shown
+from faceveil._runtime.progress import track
 from faceveil.embedders.batch import Sources, plan
 from faceveil.embedders.captures import Failure, read_capture
 from faceveil.embedders.models import load_model
 from faceveil.embedders.tasks import Recipe
 from faceveil.errors import CaptureError, InputError
-from faceveil.files import staged
-from faceveil.parallel import map_tasks
-from faceveil.paths import shown
-from faceveil.progress import track
 
 
 def write_previews(

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from faceveil._runtime.files import write_bytes
 from faceveil.embedders.checkpoint import KEY_BYTES, Checkpoint
 from faceveil.embeddings import Array, Embeddings
 from faceveil.errors import Error
-from faceveil.files import write_bytes
 
 
 @contextmanager

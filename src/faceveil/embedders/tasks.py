@@ -6,12 +6,12 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from faceveil._runtime.parallel import Scheduler, cores, map_tasks
+from faceveil._runtime.paths import shown
 from faceveil.embedders.captures import is_capture, is_scan, read_capture
 from faceveil.embedders.models import Model, load_model
 from faceveil.embeddings import Array, vector_faults
 from faceveil.errors import CaptureError, Error, ModelMismatchError
-from faceveil.parallel import Scheduler, cores, map_tasks
-from faceveil.paths import shown
 
 _FEW_FILES = 4  # are done before other processes would have started
 _PARCEL_FILES = 16

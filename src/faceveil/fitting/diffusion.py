@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from faceveil._runtime.files import PathLike
 from faceveil.embeddings import Array, unit
 from faceveil.errors import CalibrationError, InputError, require
-from faceveil.files import PathLike
 from faceveil.fitting.diffusion_losses import LossWeights, diffusion_losses
 from faceveil.fitting.training import Schedule, Tree, train
 from faceveil.metrics import eer

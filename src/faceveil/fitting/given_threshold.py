@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from faceveil.calibration import Calibration
 from faceveil.embeddings import Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
 from faceveil.metrics.pairs import pair_scores
 from faceveil.profile import Profile
+from faceveil.profile.calibration import Calibration
 from faceveil.schemes import Rotation
 
 METRICS = ("cosine-similarity", "cosine-distance", "euclidean")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from faceveil.calibration import Calibration
+from faceveil._runtime.paths import quoted
 from faceveil.embeddings import Embeddings, check_embeddings, check_vectors
 from faceveil.errors import CalibrationError, InputError
 from faceveil.fitting import given_threshold, seen, thresholds
 from faceveil.fitting.centring import choose_mean
-from faceveil.paths import quoted
 from faceveil.profile import Profile
+from faceveil.profile.calibration import Calibration
 from faceveil.schemes import SCHEMES, Diffusion, Rotation, Scheme
 
 

@@ -8,7 +8,7 @@ import hashlib
 import numpy as np
 
 from faceveil.embeddings import Array
-from faceveil.keys import row_bytes
+from faceveil.keys.expansion import row_bytes
 
 _BITS_A_ROW = 2
 _STANDARD_ERRORS = 4.0

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from faceveil.calibration import Calibration
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
-from faceveil.keys import expand, scheme_seeds
+from faceveil.keys.expansion import expand, scheme_seeds
 from faceveil.metrics.pairs import PairScores, pair_scores, sample_people
 from faceveil.profile import Profile
+from faceveil.profile.calibration import Calibration
 from faceveil.schemes import PolyProtect, Rotation
 
 DEFAULT_FMR = 1e-3

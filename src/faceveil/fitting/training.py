@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from faceveil import files
+from faceveil._runtime import files
+from faceveil._runtime.paths import file_path
+from faceveil._runtime.progress import track
 from faceveil.embeddings import Array
 from faceveil.errors import CalibrationError, FormatError, InputError, require
-from faceveil.paths import file_path
-from faceveil.progress import track
 
 Tree = Any  # arrays in nested dicts, lists or tuples
 

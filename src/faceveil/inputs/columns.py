@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from faceveil._runtime.paths import quoted
 from faceveil.inputs import names
 from faceveil.inputs.options import Unreadable, check_width, option
 from faceveil.inputs.vectors import is_blank, is_encoded, number, vector_size
-from faceveil.paths import quoted
 
 _FACE_SIZED = 16  # values; boxes and poses have fewer
 _NEVER_IN_VECTOR = (names.SUBJECT, names.LIKELY_SUBJECT, names.ATTRIBUTE, names.INDEX, names.MODEL)

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
+from faceveil._runtime.parallel import map_threads
 from faceveil.inputs import grid
 from faceveil.inputs.bulk import parse_numbers
 from faceveil.inputs.chunks import Chunk, from_rows, in_text_groups
 from faceveil.inputs.labels import restore
 from faceveil.inputs.layout import Layout
 from faceveil.inputs.options import MAX_ROW_CHARACTERS, SAMPLE_ROWS, Options
-from faceveil.parallel import map_threads
 
 Record = tuple[int, str]  # a row's number, as a spreadsheet shows it, and its text
 

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.paths import file_path, quoted, shown
+from faceveil._runtime.progress import progress
 from faceveil.embeddings import MAX_DIMENSION, Embeddings
 from faceveil.errors import InputError
-from faceveil.files import PathLike
 from faceveil.inputs.arrays import read_npy, read_npz
 from faceveil.inputs.batches import Batch, RowFault, check_chunks
 from faceveil.inputs.chunks import Chunk
 from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Options, Unreadable, option
 from faceveil.inputs.text import read_cells, read_text
 from faceveil.inputs.vectors import is_pickle, vector_size
-from faceveil.paths import file_path, quoted, shown
-from faceveil.progress import progress
 
 _RAW_SUFFIXES = (".bin", ".raw", ".f16", ".f32", ".f64")
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines, .npy or .npz"

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from faceveil._runtime.parallel import map_threads
 from faceveil.inputs import names
 from faceveil.inputs.chunks import Chunk, from_rows, in_groups, in_text_groups
 from faceveil.inputs.layout import Layout, choose_layout
 from faceveil.inputs.options import SAMPLE_ROWS, Options, Unreadable
 from faceveil.inputs.shapes import unfold
-from faceveil.parallel import map_threads
 
 Record = tuple[int, dict[str, Any] | Unreadable]
 

@@ -8,10 +8,10 @@ from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from faceveil._runtime.paths import quoted
 from faceveil.inputs import grid, names
 from faceveil.inputs.chunks import Chunk, from_rows, in_groups, rows_per_chunk
 from faceveil.inputs.options import MAX_SHEET_CELLS, SAMPLE_ROWS, Options, Unreadable, check_unstreamed_size, option
-from faceveil.paths import quoted
 
 
 def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -> Iterator[Chunk]:

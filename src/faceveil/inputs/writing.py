@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from faceveil._runtime.files import PathLike, staged
+from faceveil._runtime.parallel import map_threads
+from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.progress import track
 from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
-from faceveil.files import PathLike, staged
 from faceveil.inputs import names
 from faceveil.inputs.chunks import rows_per_chunk
 from faceveil.inputs.labels import defuse
-from faceveil.parallel import map_threads
-from faceveil.paths import file_path, shown
-from faceveil.progress import track
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".parquet", ".npz", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".npy")

@@ -5,10 +5,10 @@ from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
+from faceveil._runtime.progress import track
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
 from faceveil.metrics.verification import Roc
-from faceveil.progress import track
 
 MAX_ROWS = 12_000
 

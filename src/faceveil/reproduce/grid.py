@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from faceveil.files import write_bytes
-from faceveil.parallel import Scheduler, map_tasks
-from faceveil.progress import progress
+from faceveil._runtime.files import write_bytes
+from faceveil._runtime.parallel import Scheduler, map_tasks
+from faceveil._runtime.progress import progress
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from faceveil.files import PathLike, staged, write_bytes
-from faceveil.parallel import Scheduler
-from faceveil.paths import file_path, shown
+from faceveil._runtime.files import PathLike, staged, write_bytes
+from faceveil._runtime.parallel import Scheduler
+from faceveil._runtime.paths import file_path, shown
 from faceveil.reproduce.grid import run_grid, to_json
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from faceveil.embeddings import Array, unit
-from faceveil.keys import Key, key_rows
+from faceveil.keys.expansion import Key, key_rows
 from faceveil.schemes.rotation import rotate
 
 

@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from faceveil import keys
 from faceveil.embeddings import Array
 from faceveil.errors import DimensionError
+from faceveil.keys import expansion as keys
 
 Step = Callable[[int, Array], Array]
 Loop = Callable[[int, int, Step, Array], Array]  # as jax.lax.fori_loop

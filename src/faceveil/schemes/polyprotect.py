@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from faceveil.embeddings import Array, as_matrix
 from faceveil.errors import InputError, InvalidVectorError
-from faceveil.keys import expand
+from faceveil.keys.expansion import expand
 
 MAX_EXPONENT = 64
 MAX_LIMIT = 1_000_000

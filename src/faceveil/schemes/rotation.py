@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from faceveil.embeddings import Array
-from faceveil.keys import expand, normals
+from faceveil.keys.expansion import expand, normals
 
 _DENSE_BELOW = 32
 _MIN_ROUNDS = 5

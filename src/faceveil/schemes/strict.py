@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from faceveil.embeddings import Array, as_matrix, check_vectors
 from faceveil.errors import InputError
-from faceveil.keys import SEED_BYTES
+from faceveil.keys.expansion import SEED_BYTES
 from faceveil.schemes.polyprotect import random_parameters, windows
 
 TRIES_PER_TOLERANCE = 100

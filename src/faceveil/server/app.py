@@ -9,17 +9,17 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import ASGIApp
 
 from faceveil import __version__
+from faceveil._runtime.files import PathLike
+from faceveil.api.messages import Refusal
 from faceveil.errors import Error
-from faceveil.files import PathLike
+from faceveil.keys.secret import StorageKey
 from faceveil.server import refusals
+from faceveil.server.attempts import Limit
 from faceveil.server.echo import EchoCallId
-from faceveil.server.messages import Refusal
 from faceveil.server.metrics import Metrics
 from faceveil.server.operations import OPERATIONS
 from faceveil.server.route import GuardedRoute
 from faceveil.server.service import Service
-from faceveil.vault.attempts import Limit
-from faceveil.vault.storage_key import StorageKey
 
 
 class _Application(FastAPI):

@@ -4,7 +4,7 @@ import re
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from faceveil.vault.wire import CALL_ID_HEADER
+from faceveil.api.wire import CALL_ID_HEADER
 
 _HEADER = CALL_ID_HEADER.lower().encode()
 _HARMLESS_ID = re.compile(rb"[A-Za-z0-9_-]{1,64}")

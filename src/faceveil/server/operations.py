@@ -7,15 +7,15 @@ import numpy as np
 from fastapi import Depends
 from fastapi.security import HTTPBearer
 
+from faceveil._runtime.paths import quoted
+from faceveil.api import messages
+from faceveil.api.template import VALUE_TYPE, Decision, Template, Ticket
+from faceveil.api.wire import MAX_BATCH_BYTES, MAX_BODY_BYTES, encode
 from faceveil.embeddings import Array, new_subject_id, unit
 from faceveil.errors import AccessError, AlreadyEnrolledError, DimensionError
-from faceveil.paths import quoted
-from faceveil.server import messages
+from faceveil.server.attempts import Attempt
 from faceveil.server.service import Call, Lane
-from faceveil.template import VALUE_TYPE, Decision, Template, Ticket
 from faceveil.vault import Checkpoint
-from faceveil.vault.attempts import Attempt
-from faceveil.vault.wire import MAX_BATCH_BYTES, MAX_BODY_BYTES, encode
 
 Caller = Annotated[Call, Depends(HTTPBearer(description="A token from faceveil token create."))]
 

@@ -9,7 +9,7 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from faceveil.vault.wire import MAX_HEAD_BYTES
+from faceveil.api.wire import MAX_HEAD_BYTES
 
 PATIENCE_SECONDS = 10.0  # for each of: a TLS handshake, the first byte, a head, and a pause in a body
 _SLOWEST_BODY_BYTES_PER_SECOND = 4096

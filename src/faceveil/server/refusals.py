@@ -7,9 +7,9 @@ from typing import Any
 from fastapi.responses import JSONResponse
 
 from faceveil import errors
-from faceveil.server.messages import Refusal
+from faceveil.api.messages import Refusal
+from faceveil.server.attempts import LockedOutError, public_name
 from faceveil.vault import wrong_key
-from faceveil.vault.attempts import LockedOutError, public_name
 from faceveil.vault.store import Store
 from faceveil.vault.tokens import InvalidTokenError
 

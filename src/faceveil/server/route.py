@@ -11,13 +11,14 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from faceveil.api import messages
+from faceveil.api.wire import API
 from faceveil.errors import Error, InputError, StorageError, UnknownSubjectError
-from faceveil.server import messages, refusals
+from faceveil.server import refusals
+from faceveil.server.attempts import public_name
 from faceveil.server.metrics import Metrics
 from faceveil.server.operations import Operation
 from faceveil.server.service import Call, Service
-from faceveil.vault.attempts import public_name
-from faceveil.vault.wire import API
 
 
 class GuardedRoute(APIRoute):

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from faceveil._runtime.files import PathLike
+from faceveil.api.template import Decision, Ticket
 from faceveil.errors import Error
-from faceveil.files import PathLike
+from faceveil.keys.secret import StorageKey
+from faceveil.server.attempts import Attempt, Attempts, Limit
 from faceveil.server.batching import Batcher
-from faceveil.template import Decision, Ticket
 from faceveil.vault import events, tokens
-from faceveil.vault.attempts import Attempt, Attempts, Limit
 from faceveil.vault.purge import finish_purges
 from faceveil.vault.sql import SqlVault
-from faceveil.vault.storage_key import StorageKey
 from faceveil.vault.store import Store
 
 T = TypeVar("T")

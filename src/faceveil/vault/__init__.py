@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
+from faceveil.api.template import Decision, Template, Ticket
 from faceveil.embeddings import Array
 from faceveil.errors import WrongKeyError
-from faceveil.template import Decision, Template, Ticket
 
 Entries = Sequence[tuple[str, Template]]
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table, inspect, select
 
+from faceveil._runtime.files import PathLike, staged
+from faceveil._runtime.progress import progress
 from faceveil.errors import InputError
-from faceveil.files import PathLike, staged
-from faceveil.progress import progress
 from faceveil.vault.database import Database
 from faceveil.vault.location import file_of
 from faceveil.vault.scan import count_changed, opened

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, select
 
 from faceveil.vault import Checkpoint
 from faceveil.vault.schema import checkpoints
-from faceveil.vault.storage_key import Sealer
+from faceveil.vault.sealing import Sealer
 
 _CONTEXT = b"checkpoint"
 

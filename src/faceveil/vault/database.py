@@ -12,10 +12,10 @@ from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text
 
+from faceveil._runtime.files import PathLike, write_bytes
+from faceveil._runtime.forks import ForkGate, PerProcess
+from faceveil._runtime.locks import locked
 from faceveil.errors import FormatError, InputError, StorageError, require
-from faceveil.files import PathLike, write_bytes
-from faceveil.forks import ForkGate, PerProcess
-from faceveil.locks import locked
 from faceveil.vault.location import database_url, file_of, shown
 
 T = TypeVar("T")

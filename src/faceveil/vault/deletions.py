@@ -12,17 +12,17 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from faceveil._runtime.files import PathLike, read_bytes, write_bytes
+from faceveil._runtime.locks import locked
+from faceveil._runtime.paths import file_path
 from faceveil.errors import ConflictError, FormatError, InputError, WrongKeyError
-from faceveil.files import PathLike, read_bytes, write_bytes
-from faceveil.locks import locked
-from faceveil.paths import file_path
-from faceveil.secret import key_id
+from faceveil.keys.secret import StorageKey, key_id
 from faceveil.vault import endings, events, tokens
 from faceveil.vault.database import LOCK_SECONDS
 from faceveil.vault.endings import Ending
 from faceveil.vault.purge import owe_purge
 from faceveil.vault.scan import all_rows
-from faceveil.vault.storage_key import NameKeys, Record, Sealer, StorageKey
+from faceveil.vault.sealing import NameKeys, Record, Sealer
 from faceveil.vault.store import Store
 
 _FORMAT = "faceveil deletions"

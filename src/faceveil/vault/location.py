@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import URL, exc, make_url
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.paths import file_path
 from faceveil.errors import InputError, require
-from faceveil.files import PathLike
-from faceveil.paths import file_path
 
 _KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password|service|sslmode|connect_timeout|options)\s*=")
 _LOGIN = re.compile(r"(?![A-Za-z]:[\\/])[^/]*:.*@")  # a mistyped URL, and not a Windows drive

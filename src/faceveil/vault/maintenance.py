@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 from sqlalchemy import bindparam, select
 
+from faceveil._runtime.progress import progress
 from faceveil.errors import TamperedError
-from faceveil.progress import progress
+from faceveil.keys.secret import StorageKey
 from faceveil.vault import checkpoints, endings, events, tokens
 from faceveil.vault.database import in_parts
 from faceveil.vault.purge import owe_purge
 from faceveil.vault.scan import Page, all_rows, count_changed, opened
 from faceveil.vault.schema import header, lost, records
-from faceveil.vault.storage_key import Record, StorageKey
+from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
 
 _RESEAL = records.update().where(records.c.id == bindparam("row_id"))

@@ -13,13 +13,13 @@ from typing import BinaryIO
 
 from sqlalchemy import Connection, select
 
+from faceveil._runtime.forks import PerProcess
+from faceveil._runtime.locks import locked
+from faceveil._runtime.progress import progress
 from faceveil.errors import StorageError
-from faceveil.forks import PerProcess
-from faceveil.locks import locked
-from faceveil.progress import progress
 from faceveil.vault.database import LOCK_SECONDS, BusyError, Database
 from faceveil.vault.schema import purges
-from faceveil.vault.storage_key import Sealer
+from faceveil.vault.sealing import Sealer
 
 TRACE_BYTES = 16
 

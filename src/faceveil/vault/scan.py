@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from faceveil.vault.database import in_parts
 from faceveil.vault.schema import records, removals
-from faceveil.vault.storage_key import Record
+from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
 
 PAGE_ROWS = 1024

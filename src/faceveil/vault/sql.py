@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
+from faceveil._runtime.paths import quoted
+from faceveil.api.template import Decision, Template, Ticket
 from faceveil.embeddings import Array
 from faceveil.errors import ConflictError, InputError, RevokedError, TamperedError, UnknownSubjectError
-from faceveil.paths import quoted
-from faceveil.template import Decision, Template, Ticket
 from faceveil.vault import (
     Checkpoint,
     Enrolment,
@@ -29,7 +29,7 @@ from faceveil.vault import (
 from faceveil.vault.database import in_parts
 from faceveil.vault.purge import TRACE_BYTES, owe_purge, purge
 from faceveil.vault.schema import header, lost, records, tombstones
-from faceveil.vault.storage_key import Record
+from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
 
 _BY_HASH = select(records.c.id, records.c.sealed, select(header.c.sealed).scalar_subquery().label("settings")).where(

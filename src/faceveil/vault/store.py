@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, bindparam, inspect, select
 
+from faceveil._runtime.files import PathLike
 from faceveil.errors import FormatError, TamperedError, WrongKeyError
-from faceveil.files import PathLike
+from faceveil.keys.secret import StorageKey
 from faceveil.vault import Settings, wrong_key
 from faceveil.vault.database import Database
 from faceveil.vault.purge import finish_purges
 from faceveil.vault.schema import VERSION, header, metadata
-from faceveil.vault.storage_key import NameKeys, Sealer, StorageKey
+from faceveil.vault.sealing import NameKeys, Sealer
 
 SETUP_LOCK = b"setup"
 

@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import Connection, bindparam, select
 
+from faceveil._runtime.paths import quoted
 from faceveil.errors import AccessError, InputError
-from faceveil.paths import quoted
 from faceveil.vault import events
 from faceveil.vault.schema import tokens
-from faceveil.vault.storage_key import Sealer
+from faceveil.vault.sealing import Sealer
 from faceveil.vault.store import Store
 
 SCOPES = ("verify", "enrol", "admin")  # each may do all that those before it may

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from faceveil._runtime.parallel import Scheduler, map_tasks
+from faceveil._runtime.progress import track
 from faceveil.auditing.leakage.attack import attack, quick_leakage
 from faceveil.auditing.leakage.classifiers import CLASSIFIERS
 from faceveil.auditing.leakage.judges import pick_judges
@@ -16,9 +18,7 @@ from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
 from faceveil.fitting.erasers.budget import for_matching, sampled_eer
 from faceveil.fitting.erasers.cohort import MIN_REPEATED_PEOPLE, Cohort, gather
-from faceveil.parallel import Scheduler, map_tasks
 from faceveil.profile import Profile
-from faceveil.progress import track
 
 _MAX_FITTING_ROWS = 4000
 

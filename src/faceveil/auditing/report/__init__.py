@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faceveil._runtime.files import PathLike, write_bytes
+from faceveil._runtime.paths import file_path, shown
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.measures import Scores
 from faceveil.auditing.report.export import export_scores
 from faceveil.auditing.report.limits import broken_limits
 from faceveil.auditing.report.summary import summarise
-from faceveil.files import PathLike, write_bytes
-from faceveil.paths import file_path, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)

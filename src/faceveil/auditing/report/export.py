@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from faceveil._runtime.files import write_bytes
 from faceveil.auditing.measures import Scores
 from faceveil.embeddings import Array
-from faceveil.files import write_bytes
 
 
 def export_scores(scores: Scores, folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ This module imports nothing heavy. The stages are public in `formats`, `registra
 
 from typing import TYPE_CHECKING
 
-from faceveil.files import PathLike
+from faceveil._runtime.files import PathLike
 
 if TYPE_CHECKING:
     from faceveil.embedders.mesh.model import MeshModel

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from faceveil import files
+from faceveil._runtime import files
 from faceveil.embedders.mesh.network import Network
 from faceveil.embedders.mesh.reference import Reference
 from faceveil.embedders.mesh.registration import Units, register_file

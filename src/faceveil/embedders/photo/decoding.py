@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
+from faceveil._runtime.forks import PerProcess
 from faceveil.errors import CaptureError
-from faceveil.forks import PerProcess
 
 MAX_PIXELS = 120_000_000
 MAX_JPEG_PIXELS = 210_000_000  # higher, because JPEG can be decoded straight to a fraction of its size

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
+from faceveil._runtime.files import staged
+from faceveil._runtime.forks import PerProcess
 from faceveil.embedders.photo.dlib_resnet import PUBLISHED_SHA256, read_resnet
 from faceveil.embedders.photo.weights import content_id, read_weights
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError, StorageError, require
-from faceveil.files import staged
-from faceveil.forks import PerProcess
 
 _UPSAMPLINGS = 1  # finds faces from about 40 pixels
 # In large portraits the detector can take a patch of texture for a second face: faint, and tiny beside the first.

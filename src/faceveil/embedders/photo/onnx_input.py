@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from faceveil._runtime.files import read_bytes
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError, require
-from faceveil.files import read_bytes
 
 _MAX_SETTINGS_BYTES = 4096
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from faceveil.files import read_bytes
+from faceveil._runtime.files import read_bytes
 
 _MAX_BYTES = 2**31  # ONNX's own limit
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from faceveil._runtime.forks import PerProcess
+from faceveil._runtime.parallel.quota import native_threads
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
-from faceveil.forks import PerProcess
-from faceveil.parallel.quota import native_threads
 
 _CANVAS = 640  # the one size that every published YuNet file accepts
 _MIN_SCORE = 0.8

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from faceveil._runtime.paths import quoted
 from faceveil.embeddings import Array, unit
 from faceveil.erase import Eraser
 from faceveil.errors import InputError
 from faceveil.fitting.erasers.cohort import Cohort
 from faceveil.metrics import eer
-from faceveil.paths import quoted
 
 EER_BUDGET = 0.01
 FOLDS = 4

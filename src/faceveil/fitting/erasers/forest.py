@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from faceveil._runtime.parallel import map_threads
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
-from faceveil.parallel import map_threads
 
 
 @dataclass(frozen=True)

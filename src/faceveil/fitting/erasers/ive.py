@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from faceveil._runtime.progress import track
 from faceveil.embeddings import Array, Embeddings
 from faceveil.erase import MultiIVE
 from faceveil.errors import CalibrationError, InputError
@@ -15,7 +16,6 @@ from faceveil.fitting.erasers.components import MIN_KEPT, single
 from faceveil.fitting.erasers.domains import DOMAINS, fit_domain
 from faceveil.fitting.erasers.forest import PUBLISHED_FOREST, Forest, Ranking
 from faceveil.fitting.erasers.labels import AGE_BANDS, MIN_CLASS_PEOPLE
-from faceveil.progress import track
 
 VARIANTS = ("A", "B", "C", "random", "first")
 

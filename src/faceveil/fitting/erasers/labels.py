@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from faceveil._runtime.paths import quoted
 from faceveil.embeddings import Array, Embeddings
 from faceveil.errors import CalibrationError, InputError
-from faceveil.paths import quoted
 
 AGE_BANDS = (30, 50)  # the paper's 0-29, 30-49 and 50+
 MIN_CLASS_PEOPLE = 20  # a class's mean goes into the profile, and the mean of a few people resembles each of them

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from faceveil._runtime.paths import quoted
 from faceveil.embeddings import Embeddings
 from faceveil.erase import Eraser, Leace, MultiIVE, Transport
 from faceveil.errors import InputError
@@ -11,7 +12,6 @@ from faceveil.fitting.erasers.ive import Recipe, eliminate_within
 from faceveil.fitting.erasers.labels import AGE_BANDS
 from faceveil.fitting.erasers.leace import fit_leace
 from faceveil.fitting.erasers.transport import fit_transport
-from faceveil.paths import quoted
 
 METHODS: dict[str, Callable[[Cohort, float, int], Eraser]] = {
     Transport.name: fit_transport,

@@ -11,13 +11,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from faceveil._runtime.progress import progress
 from faceveil.embeddings import Array
 from faceveil.erase.transport import Transport, probabilities, stretch
 from faceveil.fitting.erasers.budget import FOLDS, eer_rise, furthest_within
 from faceveil.fitting.erasers.cohort import MIN_REPEATED_PEOPLE, Cohort
 from faceveil.fitting.erasers.components import MIN_KEPT, class_means, principal_axes, second_moment, single, whiten
 from faceveil.fitting.erasers.identity import identity_decoder
-from faceveil.progress import progress
 
 # Strength is the percentage of directions that step 2 discards. Past the last, EER rises and little more is hidden.
 STRENGTHS = range(0, 31, 2)

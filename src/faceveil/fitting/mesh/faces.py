@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from faceveil import files
+from faceveil._runtime import files
+from faceveil._runtime.parallel import Scheduler, cores, map_tasks
+from faceveil._runtime.paths import file_path, os_text
+from faceveil._runtime.progress import progress
 from faceveil.embedders import mesh
 from faceveil.embedders.mesh.alignment import align
 from faceveil.embedders.mesh.formats.ply import write_ply
@@ -18,9 +21,6 @@ from faceveil.embeddings import Array, canonical_text
 from faceveil.errors import CalibrationError, CaptureError, FormatError, InputError
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, scans_of
-from faceveil.parallel import Scheduler, cores, map_tasks
-from faceveil.paths import file_path, os_text
-from faceveil.progress import progress
 
 _BU_3DFE = re.compile(r"([FM]\d{4})_[A-Z]{2}\d{2}[A-Z]{2}_", re.IGNORECASE)  # F0001_AN01WH_F3D.wrl
 _FACESCAPE_FOLDER = "models_reg"  # 12/models_reg/1_neutral.obj

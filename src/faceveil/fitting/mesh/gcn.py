@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from faceveil._runtime.files import PathLike
 from faceveil.embedders.mesh.model import as_stored
 from faceveil.embedders.mesh.network import Network, Weights, forward
 from faceveil.embeddings import Array, group_sums
 from faceveil.errors import require
-from faceveil.files import PathLike
 from faceveil.fitting.training import Schedule, train
 from faceveil.metrics.pairs import pair_scores
 

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from faceveil._runtime.files import PathLike, read_bytes
+from faceveil._runtime.paths import file_path
+from faceveil._runtime.progress import track
 from faceveil.embedders.mesh import load_model
 from faceveil.embedders.mesh.formats import read_scan
 from faceveil.embedders.mesh.surface import Mesh, lengths
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
-from faceveil.files import PathLike, read_bytes
-from faceveil.paths import file_path
-from faceveil.progress import track
 
 _ICT_FACE_VERTICES = 9409  # ICT-FaceKit lists the face first, then the rest of the head, eyes and teeth
 _ICT_MM_PER_UNIT = 10

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.ndimage import binary_opening
 
+from faceveil._runtime.progress import track
 from faceveil.embedders.mesh import chart
 from faceveil.embedders.mesh.model import as_stored
 from faceveil.embedders.mesh.reference import Reference
@@ -11,7 +12,6 @@ from faceveil.embedders.mesh.surface import Mesh, grid_triangles
 from faceveil.embeddings import Array
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, expressive, person
-from faceveil.progress import track
 
 _OVAL_CENTRE, _OVAL_RADII, _OVAL_POWER = (0, 8), (58, 67), 2.5  # mm: from above the brows to below the lips
 _MODES = 56

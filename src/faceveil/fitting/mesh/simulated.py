@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from faceveil import files
+from faceveil._runtime import files
+from faceveil._runtime.parallel import Scheduler
 from faceveil.embedders.mesh.model import as_stored
 from faceveil.embedders.mesh.reference import Reference
 from faceveil.errors import FormatError
 from faceveil.fitting.mesh.faces import Faces, simulate_faces
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.reference import fit_reference
-from faceveil.parallel import Scheduler
 
 _MOST_REFERENCE_PEOPLE = 2000
 _MAX_BYTES = 2**36

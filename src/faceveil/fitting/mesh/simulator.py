@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
+from faceveil._runtime.files import write_bytes
+from faceveil._runtime.progress import track
 from faceveil.embedders.mesh.formats.ply import write_ply
 from faceveil.embedders.mesh.raster import rasterise
 from faceveil.embedders.mesh.search import Pose
 from faceveil.embedders.mesh.surface import Mesh, cell_means, grid_triangles, lengths, rotations
 from faceveil.embeddings import Array
-from faceveil.files import write_bytes
 from faceveil.fitting.mesh.morphable import Morphable
-from faceveil.progress import track
 
 Kind = Literal["range", "decimated", "native"]
 

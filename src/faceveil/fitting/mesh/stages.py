@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from faceveil.calibration import Calibration
 from faceveil.embedders.mesh import load_model
 from faceveil.embedders.mesh.model import MeshModel
 from faceveil.embeddings import Embeddings, unit
@@ -16,6 +15,7 @@ from faceveil.fitting.mesh.gcn import fit_gcn, fit_lda
 from faceveil.fitting.profiles import calibrate
 from faceveil.metrics.pairs import pair_scores
 from faceveil.profile import Profile
+from faceveil.profile.calibration import Calibration
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from faceveil.embeddings import Array, unit
 from faceveil.fitting.diffusion import fit_diffusion
 from faceveil.fitting.diffusion_losses import LossWeights
 from faceveil.fitting.mesh.gcn import fit_gcn, fit_plain
-from faceveil.keys import SEED_BYTES
+from faceveil.keys.expansion import SEED_BYTES
 from faceveil.metrics import eer
 from faceveil.reproduce.gft_gcn import paper, privacy
 from faceveil.reproduce.gft_gcn.pairs import Pairs, Scores, accuracy, pooled

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from faceveil.blocks import map_blocks
+from faceveil._runtime.blocks import map_blocks
 from faceveil.embeddings import Array, unit
 from faceveil.errors import CalibrationError
 from faceveil.metrics import eer, roc

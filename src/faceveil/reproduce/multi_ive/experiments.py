@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import PurePath
 from typing import Any
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.parallel import Scheduler
 from faceveil.embeddings import Embeddings
-from faceveil.files import PathLike
 from faceveil.fitting.erasers.ive import Recipe
-from faceveil.parallel import Scheduler
 from faceveil.reproduce.multi_ive.databases import Setup, setups
 from faceveil.reproduce.multi_ive.evaluation import CLASSIFIERS, Run, evaluate
 from faceveil.reproduce.multi_ive.figures import compare, compare_classifiers

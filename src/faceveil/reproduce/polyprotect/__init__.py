@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.parallel import Scheduler
 from faceveil.auditing.cohort import checked_people
 from faceveil.auditing.estimates import Section
 from faceveil.embeddings import Embeddings
-from faceveil.files import PathLike
-from faceveil.parallel import Scheduler
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect import figures, tables
 from faceveil.reproduce.polyprotect.experiments import EXPERIMENTS, experiment

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from faceveil.vault.migrations import version_2
 from faceveil.vault.schema import VERSION, header
-from faceveil.vault.storage_key import Sealer
+from faceveil.vault.sealing import Sealer
 
 _STEPS = {2: version_2.upgrade}
 

@@ -3,7 +3,7 @@
 from alembic.operations import Operations
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, String, text
 
-from faceveil.vault.storage_key import NameKeys, Sealer
+from faceveil.vault.sealing import NameKeys, Sealer
 
 # A row's first revision is its id. The inner query reads only an index, and so none of the untouched rows.
 _REPLACED = text(

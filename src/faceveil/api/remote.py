@@ -1,0 +1,161 @@
+"""A vault behind a faceveil server."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from faceveil.api.link import Link
+from faceveil.api.template import VALUE_TYPE, Decision, Template, Ticket
+from faceveil.api.wire import MAX_BATCH_BYTES, MAX_BATCH_PEOPLE, decode, encode
+from faceveil.embeddings import Array
+from faceveil.errors import AlreadyEnrolledError, ProfileMismatchError, UnknownSubjectError
+from faceveil.vault import Checkpoint, Enrolment, Entries, Listed, Listing, Settings, Skipped
+
+_PURGE_PATIENCE = 20  # after a removal, an SQLite vault is searched for leftovers and may be rebuilt
+_ENTRY_BYTES = 256  # at most, beside the subject and the values
+
+
+class RemoteVault:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._link = Link(url, token)
+        try:
+            self._key_id = self._link.call("vault", None, lambda reply: str(reply["vault_key_id"]))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def key_id(self) -> str:
+        return self._key_id
+
+    def close(self) -> None:
+        self._link.close()
+
+    def settings(self) -> Settings:
+        return self._link.call("vault", None, _settings)
+
+    def set_threshold(self, threshold: float, search_thresholds: Sequence[Sequence[float]]) -> None:
+        body = self._body() | {"threshold": float(threshold), "search_thresholds": search_thresholds}
+        self._link.call("threshold", body, _nothing)
+
+    def enroll(self, entries: Entries, checkpoint: Checkpoint | None = None, *, even_deleted: bool = False) -> Skipped:
+        if len(entries) == 1 and checkpoint is None and even_deleted:
+            try:
+                self._link.call("enroll", self._body() | _entry(*entries[0]), _nothing)
+            except AlreadyEnrolledError:
+                return Skipped([entries[0][0]], [])
+            return Skipped([], [])
+        skipped, left = Skipped([], []), len(entries)
+        for batch in _batches(entries):
+            left -= len(batch)
+            # Each request carries its own checkpoint, so a migration that is cut off resumes where it stopped.
+            mark = checkpoint and {"source": checkpoint.source, "position": checkpoint.position - left}
+            body = self._people(batch) | {"checkpoint": mark, "even_deleted": even_deleted}
+            enrolled, deleted = self._link.call("enroll-many", body, _skipped)
+            skipped = Skipped(skipped.enrolled + enrolled, skipped.deleted + deleted)
+        return skipped
+
+    def enrolled(self, subjects: Sequence[str]) -> list[str]:
+        found = []
+        for start in range(0, len(subjects), MAX_BATCH_PEOPLE):
+            body = self._body() | {"subjects": subjects[start : start + MAX_BATCH_PEOPLE]}
+            found += self._link.call("enrolled", body, lambda reply: reply["enrolled"])
+        return found
+
+    def position(self, source: str) -> int:
+        return self._link.call("checkpoint", self._body() | {"source": source}, lambda reply: int(reply["position"]))
+
+    def ticket(self, subject: str) -> Ticket:
+        return self._link.call("ticket", self._about(subject), _ticket)
+
+    def verify(self, subject: str, key_id: bytes, probe: Array, threshold: float) -> Decision:
+        """The server decides by its own threshold, since a caller who could choose one could find the score."""
+        body = self._about(subject) | {"key_id": encode(key_id), "probe": encode(probe.astype(VALUE_TYPE).tobytes())}
+        decision = self._link.call("verify", body, _decision)
+        if decision.threshold is None or not decision.threshold >= threshold:
+            raise ProfileMismatchError(
+                f"The server decides at the threshold {decision.threshold:.4f}, which is looser than this profile's "
+                f"{threshold:.4f}. Use the site's current profile, or publish this threshold with faceveil calibrate."
+            )
+        return decision
+
+    def renew(self, subject: str, template: Template, *, store_key: bool = False) -> None:
+        body = self._body() | _entry(subject, template) | {"store_key": store_key}
+        self._link.call("renew", body, _nothing, patience=_PURGE_PATIENCE)
+
+    def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
+        renewed, batches = [], list(_batches(entries))
+        for number, batch in enumerate(batches, 1):
+            body = self._people(batch) | {"last": last and number == len(batches)}
+            renewed += self._link.call("renew-many", body, lambda reply: reply["renewed"], patience=_PURGE_PATIENCE)
+        return renewed
+
+    def revoke(self, subject: str) -> None:
+        self._link.call("revoke", self._about(subject), _nothing, patience=_PURGE_PATIENCE)
+
+    def delete(self, subject: str) -> None:
+        self._link.call("delete", self._about(subject), _nothing, patience=_PURGE_PATIENCE, done_if=UnknownSubjectError)
+
+    def unlock(self, subject: str) -> None:
+        self._link.call("unlock", self._about(subject), _nothing)
+
+    def listing(self, cursor: tuple[int, int] | None) -> Listing:
+        place = cursor and {"after": cursor[0], "until": cursor[1]}
+        return self._link.call("list", self._body() | {"cursor": place}, _listing)
+
+    def _body(self) -> dict[str, Any]:
+        """Naming the key lets the server refuse this client once that key is retired."""
+        return {"vault_key_id": self._key_id}
+
+    def _about(self, subject: str) -> dict[str, Any]:
+        return self._body() | {"subject": subject}
+
+    def _people(self, entries: Entries) -> dict[str, Any]:
+        return self._body() | {"people": [_entry(*entry) for entry in entries]}
+
+
+def _batches(entries: Entries) -> Iterator[Entries]:
+    largest = max((2 * len(subject.encode()) + len(one.values) * 4 // 3 for subject, one in entries), default=0)
+    size = min(MAX_BATCH_PEOPLE, MAX_BATCH_BYTES // (largest + _ENTRY_BYTES) - 1)
+    return (entries[start : start + size] for start in range(0, len(entries) or 1, size))
+
+
+def _entry(subject: str, template: Template) -> dict[str, Any]:
+    texts = {name: encode(getattr(template, name)) for name in ("key_id", "wrapped_key", "values")}
+    return {"subject": subject, "weight": template.weight, **texts}
+
+
+def _nothing(reply: Any) -> None:
+    if reply != {}:
+        raise ValueError
+
+
+def _settings(reply: Any) -> Settings:
+    return Settings(str(reply["profile_id"]), int(reply["dimension"]), float(reply["threshold"]))
+
+
+def _ticket(reply: Any) -> Ticket:
+    return Ticket(decode(reply["key_id"]), decode(reply["wrapped_key"]))
+
+
+def _decision(reply: Any) -> Decision:
+    if not isinstance(reply["matched"], bool):
+        raise TypeError
+    return Decision(reply["matched"], float(reply["score"]) if "score" in reply else None, float(reply["threshold"]))
+
+
+def _skipped(reply: Any) -> Skipped:
+    return Skipped(list(reply["already_enrolled"]), list(reply["deleted"]))
+
+
+def _listing(reply: Any) -> Listing:
+    people = [
+        Listed(
+            Enrolment(one["subject"], one["revoked"], one["holds_key"], datetime.fromisoformat(one["changed"])),
+            int(one["row"]),
+            decode(one["wrapped_key"]),
+        )
+        for one in reply["people"]
+    ]
+    cursor = reply.get("cursor")
+    return Listing(people, list(reply.get("damaged_rows", ())), cursor and (cursor["after"], cursor["until"]))

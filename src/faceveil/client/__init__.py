@@ -1,0 +1,253 @@
+"""Enrolment, verification and search against a vault. Vectors and keys never leave this process unprotected."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from faceveil._runtime.files import PathLike
+from faceveil._runtime.paths import quoted
+from faceveil.api.template import Decision, Template
+from faceveil.api.wire import is_server
+from faceveil.client.bulk import BulkEnrolment, Outcome
+from faceveil.client.protector import Protector, unlocked
+from faceveil.client.session import Session, Sessions
+from faceveil.embeddings import Embeddings, new_subject_id, subject_id
+from faceveil.errors import AlreadyEnrolledError, ConflictError, InputError, ProfileMismatchError, report_damage
+from faceveil.keys.expansion import Key
+from faceveil.keys.site_key import storage_key
+from faceveil.profile import Profile, Vectors
+from faceveil.vault import Enrolment, Listing, Settings, Vault, wrong_key
+
+if TYPE_CHECKING:
+    from faceveil.client.search.gallery import Gallery
+    from faceveil.client.search.results import Candidate, Duplicate
+    from faceveil.vault.store import Store
+
+DEFAULT_FPIR = 0.01
+
+_VERIFY_TRIES = 3
+
+
+class Client:
+    """`vault` is an SQLite file, a postgresql:// URL, or a server's http(s):// URL with its `token`.
+
+    A database without a vault gets an empty one, unless `create` is False. One client may serve many threads, and the
+    processes that are forked from its own.
+    """
+
+    def __init__(
+        self, profile: Profile, key: Key, vault: PathLike, *, token: str | None = None, create: bool = True
+    ) -> None:
+        if not isinstance(profile, Profile) or not isinstance(key, Key):
+            raise InputError("A client needs a Profile and then a Key. Use Profile.load(path) and Key.load(path).")
+        self.profile = profile
+        self._sessions = Sessions(
+            Session(Protector(profile, key), _open(os.fspath(vault), profile, key, token, create))
+        )
+        self._galleries: dict[Session, Gallery] = {}
+        try:
+            self._check_vault(key)
+        except BaseException:
+            self.close()
+            raise
+
+    def enroll(self, subject: str, vectors: Vectors, *, record_key: Key | None = None) -> None:
+        """Enrol from one sample or several. A `record_key` is the person's to keep, and the vault never stores it."""
+        subject = new_subject_id(subject)
+        template = partial(self._template, subject, vectors, record_key)
+        if self._sessions.run(lambda on: on.vault.enroll([(subject, template(on))], even_deleted=True)).enrolled:
+            raise AlreadyEnrolledError(f"{quoted(subject)} is already enrolled. Use renew to replace their template.")
+
+    def enroll_many(self, people: Embeddings, *, restart: bool = False, replace: bool = False) -> Outcome:
+        """Enrol everyone, each from all their rows. Bad rows and people enrolled or deleted are skipped and reported.
+
+        `restart` enrols deleted people again. `replace` renews those who are enrolled, unless they are revoked or hold
+        their own key.
+        """
+        return BulkEnrolment(self._sessions, restart, replace).from_people(people)
+
+    def enroll_table(
+        self,
+        path: PathLike,
+        *,
+        restart: bool = False,
+        replace: bool = False,
+        read: Callable[[PathLike], Iterator[Any]] | None = None,
+    ) -> Outcome:
+        """`enroll_many` for a file of any size. It resumes where an earlier call stopped, unless `restart` is set.
+
+        `read` yields the file's batches: `faceveil.inputs.read_batches` by default, or a partial of it with options.
+        """
+        return BulkEnrolment(self._sessions, restart, replace).from_table(path, read)
+
+    def verify(self, subject: str, vector: Vectors, *, record_key: Key | None = None) -> Decision:
+        return self._sessions.run(partial(self._verify, subject_id(subject), self._one(vector), record_key))
+
+    def identify(self, vector: Vectors, top: int = 5, *, fpir: float = DEFAULT_FPIR) -> list["Candidate"]:
+        """The `top` most alike subjects, best first. At most a share `fpir` of searches for strangers find a match."""
+        return self.identify_many(self._one(vector), top, fpir=fpir)[0]
+
+    def identify_many(self, vectors: Vectors, top: int = 5, *, fpir: float = DEFAULT_FPIR) -> list[list["Candidate"]]:
+        """`identify` for each row, far faster than one at a time."""
+        probes = self.profile.checked(vectors)
+        return self._sessions.run(lambda on: self._gallery(on).identify(probes, top, fpir, self.profile.calibration))
+
+    def duplicates(self, top: int = 20) -> list["Duplicate"]:
+        """The `top` most alike pairs of subjects, each of which may be one person enrolled twice."""
+        from faceveil.client.search.duplicates import most_alike_pairs
+
+        return self._sessions.run(lambda on: most_alike_pairs(self._gallery(on), top))
+
+    def renew(self, subject: str, vectors: Vectors, *, record_key: Key | None = None, store_key: bool = False) -> None:
+        """Replace the template with one from new captures, under a new key. This lifts a revocation.
+
+        Someone who holds their own key needs a new `record_key`, or `store_key` to let the vault hold it from now on.
+        """
+        if store_key and record_key is not None:
+            raise InputError("A key is either handed to the person or stored in the vault. Ask for one of the two.")
+        subject = subject_id(subject)
+        template = partial(self._template, subject, vectors, record_key)
+        self._sessions.run(lambda on: on.vault.renew(subject, template(on), store_key=store_key))
+
+    def revoke(self, subject: str) -> None:
+        """Destroy the template, and block the subject until they are renewed."""
+        self._sessions.run(lambda on: on.vault.revoke(subject_id(subject)))
+
+    def delete(self, subject: str) -> None:
+        """Remove the template, the key and the id. Bulk enrolment then skips this id."""
+        self._sessions.run(lambda on: on.vault.delete(subject_id(subject)))
+
+    def unlock(self, subject: str) -> None:
+        """Forget the subject's failed attempts, so that a server lets them try again."""
+        self._sessions.run(lambda on: on.vault.unlock(subject_id(subject)))
+
+    def enrolments(self) -> Iterator[Enrolment]:
+        """Everyone in the vault, once each, the longest unchanged first."""
+        seen: set[int] = set()
+        damaged, cursor = set(), None
+        while True:
+            page = self._sessions.run(partial(_checked_listing, cursor))
+            damaged.update(page.damaged_rows)
+            yield from (one.enrolment for one in page.people if one.row not in seen)
+            seen.update(one.row for one in page.people)
+            if (cursor := page.cursor) is None:
+                return report_damage(damaged)
+
+    def publish_threshold(self) -> None:
+        """Make this profile's threshold the vault's, by which servers decide, and below which no client does."""
+        self._sessions.run(lambda on: on.vault.set_threshold(self.profile.threshold, search_thresholds(self.profile)))
+
+    def rotate_key(self, new_key: Key) -> None:
+        """Move the vault to another site key, all at once. Save `new_key` first: nothing else opens the vault after."""
+        from faceveil.client.key_rotation import rotate_site_key
+        from faceveil.vault.purge import purge
+        from faceveil.vault.sql import SqlVault
+
+        junk: list[int] = []
+
+        def rotated(old: Session) -> Session:
+            store, junk[:] = rotate_site_key(_store(old, "rotate-key"), old.protector.wrapper, new_key)
+            return Session(Protector(self.profile, new_key), SqlVault(store))
+
+        store = _store(self._sessions.change(rotated), "rotate-key")
+        self._galleries = {}
+        purge(store.database, store.sealer)
+        report_damage(junk)
+
+    def repair(self) -> int:
+        """Remove the rows that were altered, or whose wrapped key is junk. Returns how many."""
+        from faceveil.vault.maintenance import remove_damaged
+        from faceveil.vault.purge import purge
+
+        def repair(on: Session) -> int:
+            store = _store(on, "repair")
+            removed = remove_damaged(store, lambda page: unlocked(on.protector.wrapper, page).junk)
+            purge(store.database, store.sealer)
+            return removed
+
+        return self._sessions.run(repair)
+
+    def close(self) -> None:
+        self._galleries = {}
+        self._sessions.current.vault.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _verify(self, subject: str, probe: np.ndarray, record_key: Key | None, on: Session) -> Decision:
+        tries_left = _VERIFY_TRIES
+        while True:
+            ticket = on.vault.ticket(subject)
+            protected = self.profile.protect(probe, on.protector.record_key(subject, ticket, record_key))[0]
+            try:
+                return on.vault.verify(subject, ticket.key_id, protected, self.profile.threshold)
+            except ConflictError:
+                if not (tries_left := tries_left - 1):
+                    raise
+
+    def _gallery(self, on: Session) -> "Gallery":
+        from faceveil.client.search.gallery import Gallery
+
+        return self._galleries.get(on) or self._galleries.setdefault(on, Gallery(on.protector, _store(on, "A search")))
+
+    def _check_vault(self, key: Key) -> None:
+        vault = self._sessions.current.vault
+        if vault.key_id != storage_key(key).id:
+            raise wrong_key("the server's vault", vault.key_id, storage_key(key).id)
+        if (bound := vault.settings().profile_id) != self.profile.id:
+            raise ProfileMismatchError(
+                f"The vault's templates were made with the profile {bound[:12]}, but this is {self.profile.id[:12]}. "
+                "Use the vault's own profile."
+            )
+
+    def _template(self, subject: str, vectors: Vectors, record_key: Key | None, on: Session) -> Template:
+        samples = self.profile.checked(vectors)
+        if not len(samples):
+            raise InputError(f"There is no sample for {quoted(subject)}. Give at least one.")
+        return on.protector.templates([subject], samples, np.zeros(len(samples), int), record_key)[0]
+
+    def _one(self, vector: Vectors) -> np.ndarray:
+        if len(probe := self.profile.checked(vector)) != 1:
+            raise InputError(f"Found {len(probe)} vectors, but a probe is one face. Give one at a time.")
+        return probe
+
+
+def needs_database(work: str) -> InputError:
+    return InputError(
+        f"{work} needs the site key beside the data, and a server never gets that key. "
+        "Run it with the database itself as the vault."
+    )
+
+
+def search_thresholds(profile: Profile) -> list[list[float]]:
+    return np.column_stack([profile.calibration.rates, profile.calibration.thresholds]).tolist()
+
+
+def _store(on: Session, work: str) -> "Store":
+    if (store := getattr(on.vault, "store", None)) is None:
+        raise needs_database(work)
+    return store
+
+
+def _checked_listing(cursor: tuple[int, int] | None, on: Session) -> Listing:
+    page, unwrap = on.vault.listing(cursor), on.protector.wrapper.unwrap
+    junk = [row for one, row, wrapped in page.people if wrapped and unwrap(wrapped, one.subject) is None]
+    return page._replace(damaged_rows=page.damaged_rows + junk)
+
+
+def _open(location: str, profile: Profile, key: Key, token: str | None, create: bool) -> Vault:
+    if is_server(location):
+        from faceveil.api.remote import RemoteVault
+
+        return RemoteVault(location, token)
+    from faceveil.vault.sql import SqlVault
+    from faceveil.vault.store import Store
+
+    settings = Settings(profile.id, profile.template_dimension, profile.threshold, search_thresholds(profile))
+    return SqlVault(Store.open(location, storage_key(key), settings if create else None))

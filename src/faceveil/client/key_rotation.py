@@ -1,0 +1,39 @@
+"""Moving a vault to another site key, with no new captures."""
+
+import numpy as np
+
+from faceveil._runtime.blocks import map_blocks
+from faceveil.api.template import VALUE_TYPE, Template
+from faceveil.client.protector import unlocked
+from faceveil.errors import InputError
+from faceveil.keys.expansion import SEED_BYTES, Key, random_keys, row_bytes
+from faceveil.keys.secret import key_id
+from faceveil.keys.site_key import KeyWrapper, storage_key
+from faceveil.schemes.rotation import rotate, unrotate
+from faceveil.vault.maintenance import rekey
+from faceveil.vault.scan import Page
+from faceveil.vault.sealing import Record
+from faceveil.vault.store import Store
+
+
+def rotate_site_key(store: Store, old: KeyWrapper, new_key: Key) -> tuple[Store, list[int]]:
+    """The vault under the new key, and the rows whose wrapped key was junk, and still is. A purge is owed."""
+    if not isinstance(new_key, Key) or storage_key(new_key).id == store.sealer.key_id:
+        raise InputError("Rotation needs a new site key. Make one with Key.generate(), and save it first.")
+    new, junk = KeyWrapper(new_key), []
+
+    def convert(page: Page) -> list[Record]:
+        found = unlocked(old, page)
+        junk.extend(found.junk)
+        if not found.subjects:
+            return page.records
+        keys = np.hstack([found.keys[:, :SEED_BYTES], random_keys(len(found.keys))[:, SEED_BYTES:]])
+        values = map_blocks(lambda rows, was, now: rotate(unrotate(rows, was), now), found.values, found.keys, keys)
+        columns = zip(found.subjects, row_bytes(keys), found.weights.tolist(), values.astype(VALUE_TYPE), strict=True)
+        templates = {
+            subject: Template(key_id(key), new.wrap(key, subject), weight, row.tobytes())
+            for subject, key, weight, row in columns
+        }
+        return [record._replace(template=templates.get(record.subject, record.template)) for record in page.records]
+
+    return rekey(store, storage_key(new_key), convert), junk

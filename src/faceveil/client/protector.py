@@ -1,0 +1,97 @@
+"""The client's secrets at work: from vectors to templates, and from stored templates back to their keys."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from faceveil._runtime.paths import quoted
+from faceveil.api.template import VALUE_TYPE, Template, Ticket, template_values
+from faceveil.embeddings import Array, group_sums
+from faceveil.errors import InvalidVectorError, TamperedError, WrongKeyError
+from faceveil.keys.expansion import Key, byte_rows, key_rows, random_keys, row_bytes
+from faceveil.keys.secret import key_id
+from faceveil.keys.site_key import KeyWrapper
+from faceveil.profile import Profile
+
+if TYPE_CHECKING:
+    from faceveil.vault.scan import Page
+
+_WEIGHT_STEPS_AN_OCTAVE = 4
+
+
+class Protector:
+    def __init__(self, profile: Profile, site_key: Key) -> None:
+        self.profile = profile
+        self.wrapper = KeyWrapper(site_key)
+
+    def templates(self, subjects: list[str], vectors: Array, codes: Array, held: Key | None = None) -> list[Template]:
+        """One template for each subject, under a fresh key or the one they hold. Row i is of subjects[codes[i]]."""
+        keys = random_keys(len(subjects)) if held is None else key_rows(held)
+        protected = self.profile.protect(vectors, keys[codes])
+        if len(subjects) == len(codes):
+            values, weights = protected[np.argsort(codes)], np.ones(len(subjects))
+        else:
+            values, weights = _averaged(protected, codes)
+        rows = row_bytes(values.astype(VALUE_TYPE, copy=False).view(np.uint8))
+        return [
+            Template(key_id(key), self.wrapper.wrap(key, subject) if held is None else b"", weight, row)
+            for subject, key, weight, row in zip(subjects, row_bytes(keys), weights.tolist(), rows, strict=True)
+        ]
+
+    def record_key(self, subject: str, ticket: Ticket, held: Key | None) -> Key:
+        if held is None and ticket.wrapped_key:
+            if (key := self.wrapper.unwrap(ticket.wrapped_key, subject)) is None:
+                raise TamperedError(
+                    f"The key stored for {quoted(subject)} was not wrapped for them by this site. Renew them."
+                )
+            return Key(key)
+        if held is None:
+            raise WrongKeyError(
+                f"{quoted(subject)} holds their own record key. Give it with --record-key (record_key=)."
+            )
+        if (given := key_id(key_rows(held).tobytes())) != ticket.key_id:
+            raise WrongKeyError(
+                f"The record key of {quoted(subject)} is {ticket.key_id.hex()}, and this one is {given.hex()}. "
+                "Use the last one given to them."
+            )
+        return held
+
+
+class Unlocked(NamedTuple):
+    """Those records of a page that are not revoked and whose key the vault holds, with those keys."""
+
+    ids: Array
+    subjects: list[str]
+    values: Array
+    weights: Array
+    keys: Array
+    junk: list[int]  # the ids of rows whose wrapped key does not open. A server cannot tell, so it stores them.
+
+
+def unlocked(wrapper: KeyWrapper, page: "Page") -> Unlocked:
+    ids, subjects, templates, keys, junk = [], [], [], [], []
+    for row_id, record in zip(page.ids, page.records, strict=True):
+        if (template := record.template) is None or not template.wrapped_key:
+            continue
+        if (key := wrapper.unwrap(template.wrapped_key, record.subject)) is None:
+            junk.append(row_id)
+            continue
+        ids.append(row_id)
+        subjects.append(record.subject)
+        templates.append(template)
+        keys.append(key)
+    values = template_values(templates) if templates else np.empty((0, 0), VALUE_TYPE)
+    weights = np.array([template.weight for template in templates], np.float32)
+    return Unlocked(np.array(ids, np.int64), subjects, values, weights, byte_rows(keys), junk)
+
+
+def _averaged(protected: Array, codes: Array) -> tuple[Array, Array]:
+    """Each subject's mean direction, and the mean's length. That is rounded down, so that it cannot identify them."""
+    means = group_sums(protected, codes)
+    lengths = np.linalg.norm(means, axis=1)
+    if not (lengths > 1e-4).all():
+        raise InvalidVectorError("One person's samples cancel out, so they are not one face. Check the captures.")
+    means /= lengths[:, None]
+    shortfall = np.maximum(1 - lengths / np.bincount(codes), 1e-9)
+    rounded = 2 ** (np.ceil(np.log2(shortfall) * _WEIGHT_STEPS_AN_OCTAVE) / _WEIGHT_STEPS_AN_OCTAVE)
+    return means, np.where(shortfall < 1e-6, 1.0, 1 - rounded)

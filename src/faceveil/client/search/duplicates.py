@@ -1,0 +1,71 @@
+"""The most alike pairs within a gallery."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from faceveil._runtime.parallel import map_threads
+from faceveil._runtime.progress import track
+from faceveil.client.search.chunks import Chunk, cut, dots
+from faceveil.client.search.gallery import Gallery, check_top
+from faceveil.client.search.index import Index
+from faceveil.client.search.results import Duplicate
+from faceveil.embeddings import Array, unit
+from faceveil.errors import report_damage
+from faceveil.keys.expansion import scheme_seeds
+from faceveil.schemes import Rotation
+from faceveil.schemes.rotation import unrotate
+
+_TILE_ROWS = 1024
+_SPARE_PAIRS = 200  # beyond twice `top`, to cover the first pass's rounding
+
+
+def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
+    """Templates under two keys cannot be compared, so each is first taken back to an estimate of its vector."""
+    check_top(top)
+    profile = gallery.protector.profile
+
+    def estimate(bare: Array, seeds: Array) -> tuple[Array, Array]:
+        return unit(profile.scheme.estimate(bare, seeds)), seeds[:, :0]
+
+    wrapper = gallery.protector.wrapper
+    view = (
+        gallery.index if isinstance(profile.scheme, Rotation) else Index(wrapper, gallery.store, estimate)
+    ).current()
+    pairs, damaged = _shortlist(view.chunks, 2 * top + _SPARE_PAIRS), set(view.damaged)
+    found: dict[int, tuple[str, Array]] = {}
+    for records in gallery.records(pairs, damaged):
+        vectors = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))[0]
+        weighted = vectors * records.weights[:, None]
+        found.update(zip(records.ids.tolist(), zip(records.subjects, weighted, strict=True), strict=True))
+    report_damage(damaged)
+    duplicates = []
+    for first, second in ((found[a], found[b]) for a, b in pairs.tolist() if a in found and b in found):
+        names = sorted([first[0], second[0]])
+        duplicates.append(Duplicate(names[0], names[1], min(float(first[1] @ second[1]), 1.0)))
+    return sorted(duplicates, key=lambda pair: (-pair.score, pair.first, pair.second))[:top]
+
+
+def _shortlist(chunks: list[Chunk], count: int) -> Array:
+    """(at most `count`, 2) row ids."""
+    tiles = cut(chunks, _TILE_ROWS)
+    pairs, scores, floor = np.empty((0, 2), np.int64), np.empty(0, np.float32), np.float32(-2)
+
+    def contenders(both: tuple[Chunk, Chunk]) -> tuple[Array, Array]:
+        first, second = both
+        tile = dots(first.codes, second.codes)
+        tile *= second.scales
+        tile *= first.scales[:, None]
+        if first is second:
+            tile[np.tril_indices(len(tile))] = -np.inf
+        rows, columns = np.divmod(np.flatnonzero(tile > floor), tile.shape[1])
+        return np.column_stack([first.ids[rows], second.ids[columns]]), tile[rows, columns]
+
+    results = map_threads(contenders, combinations_with_replacement(tiles, 2))
+    for new_pairs, new_scores in track(results, "Comparing subjects", len(tiles) * (len(tiles) + 1) // 2):
+        pairs, scores = np.vstack([pairs, new_pairs]), np.append(scores, new_scores)
+        if len(scores) > count:
+            best = np.argpartition(scores, -count)[-count:]
+            pairs, scores = pairs[best], scores[best]
+            floor = scores.min()
+    return pairs

@@ -1,0 +1,106 @@
+"""Telling a site from its copies. They share its id, and so its key, which only the vault in use may retire."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from faceveil._runtime.files import write_bytes
+from faceveil.api.wire import is_server
+from faceveil.errors import Error, InputError, StorageError
+from faceveil.site.folder import SiteFolder
+
+if TYPE_CHECKING:
+    from faceveil.vault.store import Store
+
+_ANSWER_SECONDS = 3
+
+
+class Home(NamedTuple):
+    folder: str
+    inode: int  # which a move keeps, and a copy does not
+    key: str
+
+
+def note_home(site: SiteFolder) -> Home:
+    """The site's home as recorded, after following a move. Where none is recorded, this folder becomes it."""
+    here = Home(str(site.folder.resolve()), site.folder.stat().st_ino, str(site.key_file.resolve()))
+    recorded = None
+    with suppress(OSError, ValueError, TypeError):
+        recorded = Home(**json.loads(_file(site).read_bytes()))
+    if recorded is not None:
+        at_home = here.folder == recorded.folder
+        keys_moved = not os.path.exists(recorded.key)  # noqa: PTH110
+        moved = _site_at(recorded, site) is None and (here.inode == recorded.inode or keys_moved)
+        if here == recorded or not (at_home or moved) or _has_other_key(site, recorded):
+            return recorded
+    if recorded is not None or not is_server(site.own_vault):
+        with suppress(StorageError):
+            write_bytes(_file(site), json.dumps(here._asdict()).encode(), private=True)
+    return here
+
+
+def check_in_use(site: SiteFolder, store: "Store") -> None:
+    """Refuse a change of key that would leave the vault in use and its key file apart."""
+    from faceveil.vault.location import file_of, same_place, without_password
+
+    recorded, name = note_home(site), store.database.name
+    if (home := _site_at(recorded, site)) is None:
+        raise InputError(
+            f"This key serves the site that was in {recorded.folder}, and {site.folder} is a copy of that. "
+            f"Rotate the original; or if this folder has taken its place, remove {_file(site)}."
+        )
+    live = home.own_vault
+    if is_server(live):
+        in_use = store.header().spare is False
+        remedy = "Rotate the server's own database, once it has been served. If it is a file, stop the server first."
+    else:
+        gone = (file := file_of(live)) is not None and not file.exists()
+        in_use = same_place(live, site.vault) or (gone and not store.header().spare)
+        live, remedy = without_password(live), f"If it is the one in use, name it in {home.description_file}."
+    if _has_other_key(site, recorded):
+        if in_use:
+            raise InputError(
+                f"{name} is the vault in use, and its key is {recorded.key}. Rotating it from a copy of that key "
+                f"would leave the site without one. Use that key; or if this one replaces it, remove {_file(site)}."
+            )
+    elif not in_use:
+        raise InputError(
+            f"The site {home.folder} uses {live}, and {name} is a copy or another name for it. "
+            f"Rotating a copy would retire the key in use. {remedy}"
+        )
+
+
+def check_not_served_elsewhere(site: SiteFolder) -> None:
+    """A file that nobody has open, while the site's server runs, is a copy made by hand. Call it with none open."""
+    import httpx2
+
+    from faceveil.vault.backup import journal_of
+    from faceveil.vault.location import file_of
+
+    if not is_server(url := site.own_vault) or (file := file_of(site.vault)) is None or journal_of(file).exists():
+        return
+    with suppress(httpx2.HTTPError, httpx2.InvalidURL, OSError):
+        if httpx2.get(f"{url.rstrip('/')}/ready", timeout=_ANSWER_SECONDS, trust_env=False).is_success:
+            raise InputError(
+                f"The server {url} is running on another file, so {file} is a copy. Rotating a copy would retire the "
+                "key in use. Stop the server, and rotate its own file."
+            )
+
+
+def _site_at(home: Home, site: SiteFolder) -> SiteFolder | None:
+    with suppress(Error):
+        if (found := SiteFolder(home.folder)).id == site.id:
+            return found
+    return None
+
+
+def _has_other_key(site: SiteFolder, home: Home) -> bool:
+    with suppress(OSError):
+        return not site.key_file.samefile(home.key)
+    return False
+
+
+def _file(site: SiteFolder) -> Path:
+    return site.key_folder / ".home"

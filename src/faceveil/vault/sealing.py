@@ -1,0 +1,99 @@
+"""The sealing of a vault's rows with the storage key."""
+
+import hashlib
+import json
+import struct
+import time
+from typing import NamedTuple
+
+from faceveil.api.template import Template
+from faceveil.keys.aead import Box
+from faceveil.keys.secret import StorageKey, derive
+
+HASH_BYTES = 16
+
+_HEAD = struct.Struct("<BqH")  # state, seconds since 1970, length of the subject id
+_SUBJECT_BLOCK = 64  # ids are padded, since their length would narrow down who is who
+_NAMES_CONTEXT = b"name keys"
+_REVOKED, _ACTIVE, _REVOKED_HOLDER = range(3)
+
+
+class Record(NamedTuple):
+    subject: str
+    template: Template | None  # None once revoked
+    changed: int  # seconds since 1970
+    held_key: bool = False  # before the revocation
+
+    @property
+    def holds_key(self) -> bool:
+        return self.held_key if self.template is None else not self.template.wrapped_key
+
+    def revoked(self, moment: int) -> "Record":
+        return Record(self.subject, None, moment, self.holds_key)
+
+    @classmethod
+    def now(cls, subject: str, template: Template | None) -> "Record":
+        return cls(subject, template, int(time.time()))
+
+
+class Sealer:
+    """One vault's keys. The vault's id goes into each, so two sites that share a key still cannot be linked."""
+
+    def __init__(self, key: StorageKey, vault_id: bytes, profile_id: str = "") -> None:
+        self.key_id = key.id
+        self.box = Box(derive(key.reveal() + vault_id, b"seal rows"))
+        self.hash_key = derive(key.reveal() + vault_id, b"hash subjects")
+        self._hasher = hashlib.blake2b(key=self.hash_key, digest_size=HASH_BYTES)
+        self._context = b"record " + profile_id.encode()
+
+    def subject_hash(self, subject: str) -> bytes:
+        hasher = self._hasher.copy()
+        hasher.update(subject.encode())
+        return hasher.digest()
+
+    def seal(self, record: Record, subject_hash: bytes) -> bytes:
+        name = record.subject.encode()
+        state = _ACTIVE if record.template is not None else _REVOKED_HOLDER if record.held_key else _REVOKED
+        head = _HEAD.pack(state, record.changed, len(name))
+        body = b"" if record.template is None else record.template.pack()
+        return self.box.seal(head + name + bytes(-len(name) % _SUBJECT_BLOCK) + body, self._context + subject_hash)
+
+    def open(self, sealed: bytes, subject_hash: bytes) -> Record | None:
+        """None for a row that was altered, or moved from another subject, profile or vault."""
+        content = self.box.open(sealed, self._context + subject_hash) if isinstance(subject_hash, bytes) else None
+        if content is None:
+            return None
+        state, changed, length = _HEAD.unpack_from(content)
+        end = _HEAD.size + length
+        template = Template.unpack(content, end + -length % _SUBJECT_BLOCK) if state == _ACTIVE else None
+        return Record(content[_HEAD.size : end].decode(), template, changed, state == _REVOKED_HOLDER)
+
+
+class NameKeys(NamedTuple):
+    """Keys that outlast a rotation, since an id that is gone cannot be hashed again."""
+
+    own: tuple[bytes, ...]  # the first makes new names; any others came with a list of deletions
+    lost: tuple[bytes, ...] = ()  # the hash keys under which a repair removed rows
+
+    @classmethod
+    def first(cls, sealer: Sealer) -> "NameKeys":
+        """Derived, so that a vault and its backups get the same one when each is migrated."""
+        return cls((derive(sealer.hash_key, b"name subjects"),))
+
+    def names(self, subject: str) -> list[bytes]:
+        return _hashes(subject, self.own)
+
+    def lost_hashes(self, subject: str) -> list[bytes]:
+        return _hashes(subject, self.lost)
+
+    def seal(self, sealer: Sealer) -> bytes:
+        return sealer.box.seal(json.dumps([[key.hex() for key in keys] for keys in self]).encode(), _NAMES_CONTEXT)
+
+    @classmethod
+    def open(cls, sealed: bytes, sealer: Sealer) -> "NameKeys | None":
+        content = sealer.box.open(sealed, _NAMES_CONTEXT)
+        return None if content is None else cls(*(tuple(map(bytes.fromhex, keys)) for keys in json.loads(content)))
+
+
+def _hashes(subject: str, keys: tuple[bytes, ...]) -> list[bytes]:
+    return [hashlib.blake2b(subject.encode(), key=key, digest_size=HASH_BYTES).digest() for key in keys]
