@@ -24,10 +24,11 @@ from sqlalchemy import create_engine
 import faceveil as fv
 from benchmarks import bare_server, load
 from benchmarks.harness import FACEVEIL, Cost, Result, Size, measure, measure_command
+from faceveil.api.template import Template
 from faceveil.api.wire import encode
 from faceveil.keys.expansion import byte_rows
 from faceveil.keys.site_key import KeyWrapper
-from faceveil.vault import tokens
+from faceveil.server import tokens
 from faceveil.vault.scan import records_by_id
 
 DIMENSION = 512
@@ -92,10 +93,9 @@ class Vault:
                 self.faces |= {str(start + row): vectors[row].copy() for row in range(0, len(vectors), every)}
         with closing(self.site.store()) as store:
             self.token = tokens.create(store, "enrol")
-            self.engine_url = store.database.engine.url.render_as_string(hide_password=False)
-            with store.database.connect() as connection:
-                pages = records_by_id(store, connection, [int(subject) + 1 for subject in self.faces])
-                stored = [(record.subject, record.template) for page in pages for record in page.records]
+            self.engine_url = store._database.engine.url.render_as_string(hide_password=False)
+            pages = records_by_id(store, [int(subject) + 1 for subject in self.faces])
+            stored = [(one.subject, Template.unpack(one.payload)) for page in pages for one in page.records]
         stored = [stored[place] for place in draw.permutation(len(stored))]
         wrapper = KeyWrapper(self.site.site_key())
         keys = byte_rows([wrapper.unwrap(template.wrapped_key, subject) for subject, template in stored])

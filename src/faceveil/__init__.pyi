@@ -1,5 +1,4 @@
 from . import metrics as metrics
-from .api.template import Decision as Decision
 from .auditing import Report as Report
 from .auditing import audit as audit
 from .client import Client as Client
@@ -46,5 +45,6 @@ from .schemes.strict import strict_parameters as strict_parameters
 from .site import Site as Site
 from .synthetic import synthetic_people as synthetic_people
 from .vault import Enrolment as Enrolment
+from .vault.payloads import Decision as Decision
 
 __version__: str

@@ -83,6 +83,10 @@ class AccessError(Error):
 class TooManyAttemptsError(Error):
     """A subject has had too many failed verifications for now."""
 
+    def __init__(self, message: str, retry_after: int | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds until the next attempt is allowed
+
 
 class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""

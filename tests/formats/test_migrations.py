@@ -76,7 +76,7 @@ def check_whole(site):
 
 def test_the_vault_opens_whole_with_the_tables_of_a_new_one(site):
     check_whole(site)
-    with closing(site.store()) as store, store.database.connect() as connection:
+    with closing(site.store()) as store, store.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
     with site.client() as client:
         assert client.verify("right\u202eleft", FACES[6])  # an id that a new enrolment would refuse

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 import faceveil as fv
 from faceveil.keys.secret import StorageKey, derive
 from faceveil.schemes.rotation import unrotate
-from faceveil.vault import tokens
+from faceveil.server import tokens
 from faceveil.vault.store import Store
 
 STORED = Path(__file__).parent / "version_1"
@@ -45,9 +45,9 @@ def test_a_stored_vault_still_opens_whole(vault):
         assert [one.subject for one in client.enrolments() if one.revoked] == ["revoked"]
     with (
         closing(Store.open(vault, StorageKey.load(STORED / "storage.key"))) as store,
-        store.database.connect() as connection,
+        store.reading() as connection,
     ):
-        assert tokens.authenticate(connection, store.sealer, ANSWERS["token"]).scope == "verify"
+        assert tokens.authenticate(store, connection, ANSWERS["token"]).scope == "verify"
 
 
 def test_a_row_is_laid_out_as_documented(vault):

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import faceveil as fv
+from faceveil.api.cosine import CosineMatcher
 from faceveil.server.attempts import Limit
 from tests.server.tools import both_databases, probe_body, raw
 
@@ -15,8 +16,9 @@ def use_up(client, face, attempts=Limit.failures):
 def test_after_ten_failures_even_the_right_face_waits_and_others_do_not(rig, faces):
     client = rig.client()
     use_up(client, faces[1, 1])
-    with pytest.raises(fv.TooManyAttemptsError, match="alice"):
+    with pytest.raises(fv.TooManyAttemptsError, match="alice") as caught:
         rig.client().verify("alice", faces[0, 1])
+    assert 0 < caught.value.retry_after <= Limit.seconds
     reply = raw(rig, rig.token()).post("/v1/verify", json=probe_body(rig, "alice", faces[0, 1]))
     assert reply.status_code == 429
     assert 0 < int(reply.headers["Retry-After"]) <= Limit.seconds
@@ -63,3 +65,15 @@ def test_a_crowd_on_several_servers_gets_exactly_the_limit(rig, faces):
     with ThreadPoolExecutor(30) as pool:
         found = Counter(pool.map(attempt, range(90)))
     assert found == {(0, 200): 10, (1, 200): 10, (0, 429): 35, (1, 429): 35}
+
+
+def test_no_lock_is_held_while_a_probe_is_scored(rig, faces, monkeypatch):
+    client, decide = rig.client(), CosineMatcher.decide
+
+    def writing_meanwhile(*arguments):
+        rig.direct.enroll("carol", faces[2, 0])
+        return decide(*arguments)
+
+    monkeypatch.setattr(CosineMatcher, "decide", writing_meanwhile)
+    assert client.verify("alice", faces[0, 1])
+    assert len(rig.rows()) == 3

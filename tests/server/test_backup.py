@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 import faceveil as fv
+from faceveil.api.cosine import COSINE
+from faceveil.server import tokens
 from faceveil.site import deployment
-from faceveil.vault import deletions, events, tokens
+from faceveil.vault import deletions, events, grants
 from faceveil.vault.sql import SqlVault
 from tests.points import killed
 from tests.vault.rig import run_sql, vault_of
@@ -32,7 +34,7 @@ def new_site(cli, tmp_path, monkeypatch, profile, faces):
             client.renew("renewed early", faces[4, 0])
         with closing(site.store()) as store:
             tokens.create(store, "admin", name="old")
-            SqlVault(store, "a token").unlock("kept")
+            SqlVault(store, COSINE, "a token").unlock("kept")
         return site
 
     return make
@@ -56,8 +58,9 @@ def check_up_to_date(site, faces):
         assert client.verify("kept", faces[0, 1])
         assert client.enroll_many(fv.Embeddings(faces[:2, 0], ["deleted", "late"])).deleted == ["deleted", "late"]
     with closing(site.store()) as store:
-        assert [token.revoked for token in tokens.everyone(store)] == [True]
-        SqlVault(store, "a token").unlock("renewed")
+        with store.reading() as connection:
+            assert [grant.revoked for grant in grants.everyone(store, connection)] == [True]
+        SqlVault(store, COSINE, "a token").unlock("renewed")
         assert [event.subject for event in events.latest(store, 10, token_id="a token")] == ["kept", "renewed"]
 
 

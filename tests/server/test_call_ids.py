@@ -6,6 +6,7 @@ import faceveil as fv
 from faceveil.api import link
 from faceveil.api.wire import CALL_ID_HEADER
 from faceveil.server.metrics import Metrics
+from faceveil.vault.payloads import Probe
 from tests.server.tools import raw, read_call_id, reply_bytes, scripted
 from tests.vault.rig import vault_of
 
@@ -28,7 +29,7 @@ def test_no_decision_acknowledgement_or_refusal_is_taken_without_the_id(rig, fac
 
     with scripted(script) as vault._link._name:
         for status, body, call in [  # noqa: B007
-            (200, MATCH, lambda: vault.verify("alice", bytes(8), faces[0, 0], 0.5)),
+            (200, MATCH, lambda: vault.verify("alice", Probe(bytes(8), bytes(512)), 0.5)),
             (200, b"{}", lambda: vault.revoke("alice")),
             (404, UNKNOWN, lambda: vault.ticket("alice")),
         ]:

@@ -14,7 +14,7 @@ import pytest
 
 import faceveil as fv
 from faceveil.api import link
-from faceveil.vault import tokens
+from faceveil.server import tokens
 from tests.server.tools import command, server_process
 from tests.vault.rig import run_sql
 

@@ -9,6 +9,7 @@ import pytest
 import faceveil as fv
 from faceveil.api import link
 from faceveil.api.remote import RemoteVault
+from faceveil.vault.payloads import Probe
 from tests.server.tools import Relay, read_call_id, reply_bytes, scripted
 from tests.vault.postgres import free_port
 from tests.vault.rig import vault_of
@@ -110,6 +111,6 @@ def test_what_is_not_a_servers_reply_is_no_decision_and_no_acknowledgement(rig, 
     for reply in [*replies, (307, b""), (404, b"Not found"), (502, b"Bad gateway"), (500, b'{"error": "require"}')]:
         with answering(*reply) as vault._link._name:
             with pytest.raises(fv.StorageError):
-                vault.verify("alice", bytes(8), faces[0, 0], 0.5)
+                vault.verify("alice", Probe(bytes(8), bytes(512)), 0.5)
             with pytest.raises(fv.StorageError):
                 vault.revoke("alice")

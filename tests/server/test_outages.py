@@ -18,6 +18,7 @@ import pytest
 import faceveil as fv
 from faceveil.keys.site_key import storage_key
 from faceveil.vault.backup import copy_vault
+from faceveil.vault.payloads import Probe
 from tests.server.tools import listens, raw, server_process
 from tests.vault.postgres import Postgres, free_port, wait_for
 from tests.vault.rig import Rig, vault_of
@@ -104,7 +105,7 @@ def test_while_sqlite_cannot_write_nobody_gets_a_free_attempt(new_rig, people, t
             ticket = vault_of(client).ticket("first")
             resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
             with pytest.raises(fv.StorageError):
-                vault_of(client).verify("first", ticket.key_id, people.vectors[9], 0)
+                vault_of(client).verify("first", Probe(ticket.key_id, people.vectors[9].astype("<f4").tobytes()), 0)
 
         survives_a_full_disk(
             client, people, fill, lambda: resource.prlimit(server.pid, resource.RLIMIT_FSIZE, usual), "disk"

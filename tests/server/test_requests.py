@@ -63,7 +63,7 @@ def test_no_part_of_a_stored_row_passes_as_a_probe(rig, faces):
     assert np.abs(scores).mean() < 0.15
     assert max(scores) < 0.6
     # The control: without the sealing, a stored template would pass.
-    opened = rig.records()["alice"].template.values
+    opened = rig.templates()["alice"].values
     assert http.post("/v1/verify", json=probe | {"probe": encode(opened)}).json()["matched"]
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import faceveil as fv
-from faceveil.vault import tokens
+from faceveil.server import tokens
 from tests.server.tools import both_databases, probe_body, raw
 from tests.vault.rig import vault_of
 

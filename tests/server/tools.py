@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from faceveil.api.wire import CALL_ID_HEADER, decode, encode
 from tests.vault.postgres import free_port, wait_for
-from tests.vault.rig import record_key, vault_of
+from tests.vault.rig import record_key, template_of, vault_of
 
 both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indirect=True)
 
@@ -52,7 +52,7 @@ def probe_body(rig, subject, face):
 
 
 def person_body(rig, subject, face):
-    template = rig.direct._template(subject, face, None, rig.direct._sessions.current)
+    template = template_of(rig.direct, subject, face)
     texts = {name: encode(getattr(template, name)) for name in ("key_id", "wrapped_key", "values")}
     return {"vault_key_id": vault_of(rig.direct).key_id, "subject": subject, "weight": 1.0, **texts}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.api.template import template_values
+from faceveil.api.template import Template, value_rows
 from faceveil.client.protector import Protector
 from faceveil.embeddings import unit
 from faceveil.fitting.profiles import was_fitted_on
@@ -49,8 +49,9 @@ def test_no_polyprotect_key_exceeds_the_fmr(people, strangers, overlap):
 def test_templates_of_several_samples_keep_the_fmr(people, strangers):
     profile, key, codes = fv.fit(people, center=False), fv.Key.generate(), np.arange(5)
     enrolled = strangers.vectors[:1500].reshape(300, 5, -1)
-    templates = [Protector(profile, key).templates(["x"], rows, 0 * codes, key)[0] for rows in enrolled]
-    cosines = profile.protect(strangers.vectors[1500:], key) @ template_values(templates).T
+    payloads = [Protector(profile, key).payloads(["x"], rows, 0 * codes, key)
+    templates = list(map(Template.unpack, payloads))[0] for rows in enrolled]
+    cosines = profile.protect(strangers.vectors[1500:], key) @ value_rows([one.values for one in templates]).T
     assert np.mean(cosines * [template.weight for template in templates] >= profile.threshold) < 1.5e-3
     assert np.mean(cosines >= profile.threshold) > 1.5e-3
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.vault.purge import owe_purge, purge
 from tests.points import killed
 from tests.vault.rig import vault_of
 
@@ -59,11 +58,11 @@ def test_a_copy_that_secure_delete_missed_is_rebuilt_away(client, tmp_path):
         connection.execute("PRAGMA secure_delete = OFF")
         ((trace,),) = connection.execute("SELECT substr(sealed, 1, 16) FROM faceveil_records WHERE id = 9")
         connection.execute("DELETE FROM faceveil_records WHERE id = 9")
-    store = vault_of(client).store
+    store = vault_of(client)._store
     for traces, left in (([], True), ([trace], False)):
         with store.writing() as (connection, (revision,)):
-            owe_purge(connection, store.sealer, revision, traces)
-        purge(store.database, store.sealer)
+            store.owe_purge(connection, revision, traces)
+        store.purge()
         assert (trace in on_disk(tmp_path)) is left
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.api.template import template_values
+from faceveil.api.template import Template, value_rows
 from faceveil.keys.secret import StorageKey
 from faceveil.keys.site_key import storage_key
-from faceveil.vault.scan import changed_records
 from tests.points import killed, overlapped
 from tests.server.tools import command, listens
 from tests.vault.postgres import free_port, wait_for
@@ -33,10 +32,8 @@ def site(profile, everyone, tmp_path):
 
 
 def stored_values(client):
-    store = vault_of(client).store
-    with store.database.connect() as connection:
-        pages = changed_records(store, connection, 0, store.revision())
-        return template_values([record.template for page in pages for record in page.records])
+    pages = vault_of(client).records(range(2000))
+    return value_rows([Template.unpack(record.payload).values for page in pages for record in page.records])
 
 
 def test_templates_change_and_scores_do_not(site, everyone):

@@ -16,10 +16,10 @@ SEQUENCES = 40
 
 # The fault -> the kind of vault, the file, the fix, and what takes its place.
 FAULTS = {
-    "a drill retires the live key": ("sqlite", "site_home.py", "elif not in_use:", "elif False:"),
-    "a killed rotation's key is not looked for": ("postgresql", "site.py", "[*ring.waiting(), ring", "[ring"),
-    "killed rotations leave .next files": ("sqlite", "site.py", "else:  # unless this", "elif False:  #"),
-    "bulk enrolment mixes two keys": ("sqlite", "migration/__init__.py", "if session is step.made_under", "if True"),
+    "a drill retires the live key": ("sqlite", "site/home.py", "elif not in_use:", "elif False:"),
+    "a killed rotation's key is not looked for": ("postgresql", "site/key_ring.py", "[*self.waiting(), self", "[self"),
+    "killed rotations leave .next files": ("sqlite", "site/rotation.py", "else:  # unless this", "elif False:  #"),
+    "bulk enrolment mixes two keys": ("sqlite", "client/bulk.py", "if session is step.made_under", "if True"),
     "a repair counts as a deletion": (
         "sqlite",
         "vault/maintenance.py",
@@ -29,7 +29,7 @@ FAULTS = {
     ),
     "forked children share a server's connections": (
         "http",
-        "vault/link/__init__.py",
+        "api/link.py",
         "PerProcess(self._new_pool)",
         "type('Shared', (), {'get': lambda _, pool=self._new_pool(): pool})()",
     ),
@@ -37,14 +37,19 @@ FAULTS = {
     "a list misses someone renewed": ("sqlite", "vault/sql.py", "after, latest)", "after, last_id)"),
     "a first search misses someone renewed": (
         "sqlite",
-        "search/index.py",
-        "self._caught_up(connection, view, self._store.header(connection))",
-        "view",
+        "vault/scan.py",
+        "(store.reading, store.snapshot)",
+        "(store.reading,)",
     ),
     "bulk enrolment brings back the deleted": ("http", "vault/sql.py", "{} if even_deleted else", "{} if True else"),
     "a restore forgets who was deleted": ("postgresql", "vault/deletions.py", "list(gone), confirmed", "[], confirmed"),
-    "a killed deletion leaves its bytes": ("sqlite", "vault/store.py", "finish_purges(database, store.sealer)", "pass"),
-    "a killed backup leaves a hidden copy": ("sqlite", "files.py", "if (folder / _POINTER).exists():", "if False:"),
+    "a killed deletion leaves its bytes": ("sqlite", "vault/store.py", "store.finish_purges()", "pass"),
+    "a killed backup leaves a hidden copy": (
+        "sqlite",
+        "_runtime/files.py",
+        "if (folder / _POINTER).exists():",
+        "if False:",
+    ),
 }
 
 

@@ -24,7 +24,7 @@ from tests.points import exit_code, forked, killed, overlapped
 from tests.stateful import model
 from tests.stateful.model import UNKNOWN
 from tests.stateful.world import LOOSE, STRICT, World, face, held_key, look_alike
-from tests.vault.rig import new_location, postgres, run_sql  # noqa: F401
+from tests.vault.rig import enroll_junk, new_location, postgres, run_sql  # noqa: F401
 
 SEQUENCES = int(os.environ.get("FACEVEIL_SEQUENCES", 4))
 STEPS = 30
@@ -216,7 +216,7 @@ class Machine(RuleBasedStateMachine):
             run = partial(getattr(client, verb), vectors=face(new), record_key=key)
             return on_one(run, partial(getattr(model, verb), face=new, holder=holder))
         if name == "enroll junk":
-            return on_one(partial(world.enroll_junk, client), partial(model.enroll, face=None, status="junk"))
+            return on_one(partial(enroll_junk, client, face=face(0)), partial(model.enroll, face=None, status="junk"))
         if name in ("revoke", "delete"):
             return on_one(getattr(client, name), getattr(model, name))
         if name == "verify":

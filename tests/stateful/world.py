@@ -15,9 +15,10 @@ import numpy as np
 import faceveil as fv
 from faceveil.keys.site_key import storage_key
 from faceveil.profile.calibration import Calibration
+from faceveil.server import tokens
 from faceveil.server.attempts import Limit
 from faceveil.site import deployment
-from faceveil.vault import deletions, schema, tokens
+from faceveil.vault import deletions, schema
 from faceveil.vault.database import Database
 from tests.points import KILLED, at_each_point, exit_code, forked
 from tests.vault.rig import run_sql, vault_of
@@ -130,13 +131,8 @@ class World:
         if self.server:
             self.server.close()
 
-    def enroll_junk(self, client, subject):
-        template = client._template(subject, face(0), None, client._sessions.current)
-        if vault_of(client).enroll([(subject, template._replace(wrapped_key=bytes(60)))], even_deleted=True).enrolled:
-            raise fv.AlreadyEnrolledError
-
     def damage(self, subject):
-        name = vault_of(self.direct).store.sealer.subject_hash(subject)
+        name = vault_of(self.direct)._store.subject_hash(subject)
         run_sql(
             self.site.vault, "UPDATE faceveil_records SET sealed = :name WHERE subject_hash = :name", {"name": name}
         )

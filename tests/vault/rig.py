@@ -9,8 +9,9 @@ import pytest
 from sqlalchemy import text
 
 import faceveil as fv
+from faceveil.api.template import Template
 from faceveil.keys.site_key import storage_key
-from faceveil.vault import tokens
+from faceveil.server import tokens
 from faceveil.vault.database import Database
 from faceveil.vault.store import Store
 from tests.vault.postgres import shared_postgres
@@ -50,14 +51,25 @@ class Rig:
     def rows(self):
         return self.sql("SELECT * FROM faceveil_records ORDER BY id")
 
-    def records(self):
+    def templates(self):
         with self.store() as store:
-            opened = [store.sealer.open(row.sealed, row.subject_hash) for row in self.rows()]
-        return {record.subject: record for record in opened}
+            opened = [store.open_record(row.sealed, row.subject_hash) for row in self.rows()]
+        return {record.subject: Template.unpack(record.payload) for record in opened}
 
 
 def vault_of(client):
     return client._sessions.current.vault
+
+
+def template_of(client, subject, face):
+    return Template.unpack(client._payload(subject, face, None, client._sessions.current))
+
+
+def enroll_junk(client, subject, face):
+    """As a faulty client could: a server cannot tell that the wrapped key opens nothing."""
+    junk = template_of(client, subject, face)._replace(wrapped_key=bytes(60))
+    if vault_of(client).enroll([(subject, junk.pack())], even_deleted=True).enrolled:
+        raise fv.AlreadyEnrolledError
 
 
 def record_key(client, subject):

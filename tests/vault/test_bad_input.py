@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from tests.vault.rig import vault_of
+from tests.vault.rig import enroll_junk
 
 
 @pytest.fixture
@@ -73,8 +73,7 @@ def test_swapped_rows_let_nobody_pass_as_the_other(rig, client, faces):
 
 
 def test_a_junk_wrapped_key_stops_nothing_else_and_repair_finds_it(rig, client, faces):
-    template = client._template("junk", faces[2, 0], None, client._sessions.current)
-    vault_of(client).enroll([("junk", template._replace(wrapped_key=bytes(60)))])
+    enroll_junk(client, "junk", faces[2, 0])
     with pytest.raises(fv.TamperedError, match="junk"):
         client.verify("junk", faces[2, 1])
     for work, expected in [

@@ -125,7 +125,7 @@ def test_one_database_is_one_place_whoever_connects():
 
 def test_sqlite_is_asked_only_what_version_3_24_can_do_and_checkpoints_only_in_turn(new_rig, people, monkeypatch):
     rig, statements = new_rig(), []
-    database = vault_of(rig.direct).store.database
+    database = vault_of(rig.direct)._store._database
 
     @event.listens_for(database.engine, "before_cursor_execute")
     def record(_connection, _cursor, statement, parameters, _context, many):

@@ -165,7 +165,9 @@ def _refusal(reply: _Reply) -> Error | None:
     """The error that a faceveil server reported, if this reply is one."""
     try:
         fields = json.loads(reply.content or b"")
-        return _ERRORS[fields["error"]](str(fields["message"]))
+        error = _ERRORS[fields["error"]](str(fields["message"]))
+        vars(error).update({name: fields[name] for name in vars(error) if name in fields})
+        return error
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 

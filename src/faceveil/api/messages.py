@@ -5,10 +5,12 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, WithJsonSchema
 
+from faceveil.api.template import Template
 from faceveil.api.wire import MAX_BATCH_PEOPLE, decode
 from faceveil.embeddings import MAX_SUBJECT_BYTES, subject_id
 from faceveil.errors import InputError
 from faceveil.keys.secret import KEY_ID_BYTES
+from faceveil.vault.payloads import Payload
 
 _MAX_WRAPPED_BYTES = 255  # the most that a stored template can hold
 _MAX_RATES = 1000
@@ -61,6 +63,9 @@ class Person(_Message):
     weight: float = Field(gt=0, le=1, description="The length of the mean of the samples; 1 for a single sample.")
     values: Vector
 
+    def payload(self) -> Payload:
+        return Template(self.key_id, self.wrapped_key, self.weight, self.values).pack()
+
 
 class TemplateRequest(Person):
     vault_key_id: VaultKeyId
@@ -70,22 +75,22 @@ class RenewRequest(TemplateRequest):
     store_key: bool = Field(False, description="Let the vault hold the key of someone who holds their own.")
 
 
-class Checkpoint(_Message):
+class CheckpointBody(_Message):
     source: Source
     position: Count
 
 
-class _Batch(_Message):
+class _People(_Message):
     vault_key_id: VaultKeyId
     people: list[Person] = Field(max_length=MAX_BATCH_PEOPLE, fail_fast=True)
 
 
-class BatchRequest(_Batch):
-    checkpoint: Checkpoint | None = None
+class BatchRequest(_People):
+    checkpoint: CheckpointBody | None = None
     even_deleted: bool = Field(False, description="Enrol people who were deleted, too.")
 
 
-class RenewManyRequest(_Batch):
+class RenewManyRequest(_People):
     last: bool = Field(True, description="False puts off the purge of the old bytes, as more batches follow.")
 
 
@@ -97,13 +102,13 @@ class CheckpointRequest(Request):
     source: Source
 
 
-class Cursor(_Message):
+class ListCursor(_Message):
     after: Count
     until: Count
 
 
 class ListRequest(Request):
-    cursor: Cursor | None = None
+    cursor: ListCursor | None = None
 
 
 class ThresholdRequest(Request):
@@ -152,7 +157,7 @@ class CheckpointReply(_Message):
     position: int
 
 
-class Enrolment(_Message):
+class ListedSubject(_Message):
     subject: str
     revoked: bool
     holds_key: bool
@@ -162,14 +167,16 @@ class Enrolment(_Message):
 
 
 class ListReply(_Message):
-    people: list[Enrolment]
+    people: list[ListedSubject]
     damaged_rows: list[int] | None = Field(None, description="Rows of this page that do not open, if any.")
-    cursor: Cursor | None = Field(None, description="Send it back for the next page. The last page has none.")
+    cursor: ListCursor | None = Field(None, description="Send it back for the next page. The last page has none.")
 
 
 class Refusal(_Message):
     error: str = Field(description="The name of a faceveil error class.")
     message: str
+    retry_after: int | None = Field(None, description="Of TooManyAttemptsError: seconds until the next attempt.")
+    needed: str | None = Field(None, description="Of WrongKeyError: the id of the vault's storage key.")
 
 
 Body = TypeVar("Body", bound=BaseModel)

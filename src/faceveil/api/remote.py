@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from faceveil.api.link import Link
-from faceveil.api.template import VALUE_TYPE, Decision, Template, Ticket
+from faceveil.api.template import Template
 from faceveil.api.wire import MAX_BATCH_BYTES, MAX_BATCH_PEOPLE, decode, encode
-from faceveil.embeddings import Array
-from faceveil.errors import AlreadyEnrolledError, ProfileMismatchError, UnknownSubjectError
-from faceveil.vault import Checkpoint, Enrolment, Entries, Listed, Listing, Settings, Skipped
+from faceveil.errors import AlreadyEnrolledError, InputError, ProfileMismatchError, UnknownSubjectError
+from faceveil.vault import Checkpoint, Cursor, Enrolment, Entries, Listed, Listing, Settings, Skipped
+from faceveil.vault.payloads import Decision, Payload, Probe, Ticket
 
 _PURGE_PATIENCE = 20  # after a removal, an SQLite vault is searched for leftovers and may be rebuilt
-_ENTRY_BYTES = 256  # at most, beside the subject and the values
+_ENTRY_BYTES = 256  # at most, beside the subject and the payload
 
 
 class RemoteVault:
@@ -68,9 +68,9 @@ class RemoteVault:
     def ticket(self, subject: str) -> Ticket:
         return self._link.call("ticket", self._about(subject), _ticket)
 
-    def verify(self, subject: str, key_id: bytes, probe: Array, threshold: float) -> Decision:
+    def verify(self, subject: str, probe: Probe, threshold: float) -> Decision:
         """The server decides by its own threshold, since a caller who could choose one could find the score."""
-        body = self._about(subject) | {"key_id": encode(key_id), "probe": encode(probe.astype(VALUE_TYPE).tobytes())}
+        body = self._about(subject) | {"key_id": encode(probe.key_id), "probe": encode(probe.content)}
         decision = self._link.call("verify", body, _decision)
         if decision.threshold is None or not decision.threshold >= threshold:
             raise ProfileMismatchError(
@@ -79,8 +79,8 @@ class RemoteVault:
             )
         return decision
 
-    def renew(self, subject: str, template: Template, *, store_key: bool = False) -> None:
-        body = self._body() | _entry(subject, template) | {"store_key": store_key}
+    def renew(self, subject: str, payload: Payload, *, store_key: bool = False) -> None:
+        body = self._body() | _entry(subject, payload) | {"store_key": store_key}
         self._link.call("renew", body, _nothing, patience=_PURGE_PATIENCE)
 
     def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
@@ -99,9 +99,17 @@ class RemoteVault:
     def unlock(self, subject: str) -> None:
         self._link.call("unlock", self._about(subject), _nothing)
 
-    def listing(self, cursor: tuple[int, int] | None) -> Listing:
+    def listing(self, cursor: Cursor | None) -> Listing:
         place = cursor and {"after": cursor[0], "until": cursor[1]}
         return self._link.call("list", self._body() | {"cursor": place}, _listing)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise InputError(
+            "This needs the site key beside the data, and a server never gets that key. "
+            "Run it with the database itself as the vault."
+        )
+
+    changes = records = rekeyed = repair = purge = _refuse
 
     def _body(self) -> dict[str, Any]:
         """Naming the key lets the server refuse this client once that key is retired."""
@@ -115,12 +123,13 @@ class RemoteVault:
 
 
 def _batches(entries: Entries) -> Iterator[Entries]:
-    largest = max((2 * len(subject.encode()) + len(one.values) * 4 // 3 for subject, one in entries), default=0)
+    largest = max((2 * len(subject.encode()) + len(one) * 4 // 3 for subject, one in entries), default=0)
     size = min(MAX_BATCH_PEOPLE, MAX_BATCH_BYTES // (largest + _ENTRY_BYTES) - 1)
     return (entries[start : start + size] for start in range(0, len(entries) or 1, size))
 
 
-def _entry(subject: str, template: Template) -> dict[str, Any]:
+def _entry(subject: str, payload: Payload) -> dict[str, Any]:
+    template = Template.unpack(payload)
     texts = {name: encode(getattr(template, name)) for name in ("key_id", "wrapped_key", "values")}
     return {"subject": subject, "weight": template.weight, **texts}
 

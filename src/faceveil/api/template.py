@@ -1,66 +1,38 @@
-"""What passes between a client and a vault: protected templates, key tickets and decisions."""
+"""The keyed vault's payload: a protected vector and its wrapped key. This is its format, and nothing else."""
 
 import struct
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError
+from faceveil.vault.payloads import Payload
 
 VALUE_TYPE = np.dtype("<f4")
 
-_VERSION = 1
-_HEAD = struct.Struct("<B8sfB")  # version, key id, weight, length of the wrapped key
-
-
-class Ticket(NamedTuple):
-    """What a client needs to protect a probe for one subject."""
-
-    key_id: bytes
-    wrapped_key: bytes  # empty where the person holds the key
+_TYPE = 1
+_HEAD = struct.Struct("<B8sfB")  # type, key id, weight, length of the wrapped key
 
 
 class Template(NamedTuple):
-    key_id: bytes  # of the record key, so it also tells one enrolment from the next
+    key_id: bytes
     wrapped_key: bytes
     weight: float  # the length of the mean of the samples; 1 for a single sample
     values: bytes  # a unit vector of VALUE_TYPE
 
-    def score(self, probe: Array) -> float:
-        """The mean cosine between a protected (k,) unit probe and the enrolled samples.
-
-        The cosine with their mean would be higher for strangers too, and so exceed the calibrated false match rate.
-        """
-        return self.weight * min(max(float(np.frombuffer(self.values, VALUE_TYPE) @ probe), -1.0), 1.0)
-
-    def pack(self) -> bytes:
-        return _HEAD.pack(_VERSION, self.key_id, self.weight, len(self.wrapped_key)) + self.wrapped_key + self.values
+    def pack(self) -> Payload:
+        return _HEAD.pack(_TYPE, self.key_id, self.weight, len(self.wrapped_key)) + self.wrapped_key + self.values
 
     @classmethod
-    def unpack(cls, content: bytes, start: int = 0) -> "Template":
-        if len(content) < start + _HEAD.size or content[start] != _VERSION:
-            raise FormatError(
-                "A template is cut short, or has a format version that is unknown here. Upgrade faceveil."
-            )
-        _, key_id, weight, wrapped_size = _HEAD.unpack_from(content, start)
-        middle = start + _HEAD.size + wrapped_size
-        return cls(key_id, content[start + _HEAD.size : middle], weight, content[middle:])
+    def unpack(cls, payload: Payload) -> "Template":
+        if len(payload) < _HEAD.size or payload[0] != _TYPE:
+            raise FormatError("A template is cut short, or is of a type that is unknown here. Upgrade faceveil.")
+        _, key_id, weight, wrapped_size = _HEAD.unpack_from(payload)
+        middle = _HEAD.size + wrapped_size
+        return cls(key_id, payload[_HEAD.size : middle], weight, payload[middle:])
 
 
-@dataclass(frozen=True)
-class Decision:
-    """The outcome of a verification. True if matched."""
-
-    matched: bool
-    score: float | None  # None where a server withholds it
-    threshold: float | None = field(default=None, compare=False)  # the one that decided
-
-    def __bool__(self) -> bool:
-        return self.matched
-
-
-def template_values(templates: list[Template]) -> Array:
-    """(n, k) from at least one template."""
-    return np.frombuffer(b"".join([template.values for template in templates]), VALUE_TYPE).reshape(len(templates), -1)
+def value_rows(values: list[bytes]) -> Array:
+    """(n, k) from n vectors of one length."""
+    return np.frombuffer(b"".join(values), VALUE_TYPE).reshape(len(values), -1 if values else 0)

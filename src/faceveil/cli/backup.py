@@ -11,7 +11,6 @@ from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import DamageWarning, InputError
 from faceveil.site import Site, deployment
 from faceveil.vault import deletions as lists
-from faceveil.vault.purge import purge
 
 deletions = group(
     "Keep a list of deletions outside the vault, and apply it to a restored one.\n\n"
@@ -88,7 +87,7 @@ def apply(site: Site, file: ListArgument, as_json: JsonOption = False) -> None:
     """
     with closing(site.store()) as store:
         applied = deployment.apply_deletions(site, store, file)
-        purge(store.database, store.sealer)
+        store.purge()
     emit(as_json, _counts(applied), _summary(applied))
     if applied.spared:
         note(f"{applied.spared:,} people on the list were enrolled since the restore, and stay. See faceveil events.")

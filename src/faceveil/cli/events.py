@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
+from faceveil.api.cosine import COSINE
 from faceveil.cli.host import with_host
 from faceveil.cli.output import JsonOption, emit, note, table
 from faceveil.embeddings import subject_id
 from faceveil.site import Site
 from faceveil.vault import events as log
-from faceveil.vault import tokens
+from faceveil.vault import grants
 from faceveil.vault.sql import SqlVault
 
 
@@ -30,10 +31,11 @@ def events(
     Example: faceveil events --subject alice --site site/
     """
     with closing(site.store()) as store:
-        record_id = None if subject is None else SqlVault(store).record_id(subject_id(subject))
+        record_id = None if subject is None else SqlVault(store, COSINE).record_id(subject_id(subject))
         start = since and since.replace(tzinfo=UTC)
         found = log.latest(store, limit + 1, record_id=record_id, token_id=token_id, since=start)
-        names = {token.id: token.name for token in tokens.everyone(store)}
+        with store.reading() as connection:
+            names = {grant.id: grant.name for grant in grants.everyone(store, connection)}
     if len(found) > limit:
         note(f"These are the latest {limit:,} events. Raise --limit for earlier ones.")
     data = [

@@ -13,6 +13,7 @@ from faceveil.fitting import profiles
 from faceveil.profile import Profile
 from faceveil.schemes import PolyProtect
 from faceveil.site import Site
+from faceveil.site.creation import check_unused
 
 FmrOption = Annotated[
     float | None,
@@ -55,7 +56,7 @@ def init(
     Example: faceveil init people.csv --site site/
     """
     new = Site(site, key=key, vault=vault)
-    new.check_unused()
+    check_unused(new)
     if data.suffix.lower() == ".safetensors":
         settings = (window, overlap, eraser, attribute_data, eer_budget, fmr, threshold, metric, center)
         if scheme != "rotation" or erase or any(setting is not None for setting in settings):

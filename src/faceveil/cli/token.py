@@ -8,8 +8,9 @@ import typer
 
 from faceveil.cli.host import group, with_host
 from faceveil.cli.output import JsonOption, emit, table
+from faceveil.server import tokens
 from faceveil.site import Site
-from faceveil.vault import tokens
+from faceveil.vault import grants
 
 token = group("Make, list and revoke a server's tokens.\n\nExample: faceveil token create --scope admin")
 
@@ -39,8 +40,8 @@ def list_tokens(site: Site, as_json: JsonOption = False) -> None:
 
     Example: faceveil token list --site site/
     """
-    with closing(site.store()) as store:
-        found = tokens.everyone(store)
+    with closing(site.store()) as store, store.reading() as connection:
+        found = grants.everyone(store, connection)
     columns = ("id", "name", "scope", "scores", "revoked", "created")
     rows = [
         (one.id, one.name, one.scope, one.scores, one.revoked, datetime.fromtimestamp(one.created, UTC).isoformat())

@@ -9,9 +9,10 @@ import numpy as np
 
 from faceveil._runtime.files import PathLike
 from faceveil._runtime.paths import quoted
-from faceveil.api.template import Decision, Template
+from faceveil.api.cosine import COSINE
 from faceveil.api.wire import is_server
 from faceveil.client.bulk import BulkEnrolment, Outcome
+from faceveil.client.key_rotation import rotate_site_key
 from faceveil.client.protector import Protector, unlocked
 from faceveil.client.session import Session, Sessions
 from faceveil.embeddings import Embeddings, new_subject_id, subject_id
@@ -19,12 +20,12 @@ from faceveil.errors import AlreadyEnrolledError, ConflictError, InputError, Pro
 from faceveil.keys.expansion import Key
 from faceveil.keys.site_key import storage_key
 from faceveil.profile import Profile, Vectors
-from faceveil.vault import Enrolment, Listing, Settings, Vault, wrong_key
+from faceveil.vault import Cursor, Enrolment, Listing, Settings, Vault, wrong_key
+from faceveil.vault.payloads import Decision, Payload
 
 if TYPE_CHECKING:
     from faceveil.client.search.gallery import Gallery
     from faceveil.client.search.results import Candidate, Duplicate
-    from faceveil.vault.store import Store
 
 DEFAULT_FPIR = 0.01
 
@@ -57,8 +58,8 @@ class Client:
     def enroll(self, subject: str, vectors: Vectors, *, record_key: Key | None = None) -> None:
         """Enrol from one sample or several. A `record_key` is the person's to keep, and the vault never stores it."""
         subject = new_subject_id(subject)
-        template = partial(self._template, subject, vectors, record_key)
-        if self._sessions.run(lambda on: on.vault.enroll([(subject, template(on))], even_deleted=True)).enrolled:
+        payload = partial(self._payload, subject, vectors, record_key)
+        if self._sessions.run(lambda on: on.vault.enroll([(subject, payload(on))], even_deleted=True)).enrolled:
             raise AlreadyEnrolledError(f"{quoted(subject)} is already enrolled. Use renew to replace their template.")
 
     def enroll_many(self, people: Embeddings, *, restart: bool = False, replace: bool = False) -> Outcome:
@@ -109,8 +110,8 @@ class Client:
         if store_key and record_key is not None:
             raise InputError("A key is either handed to the person or stored in the vault. Ask for one of the two.")
         subject = subject_id(subject)
-        template = partial(self._template, subject, vectors, record_key)
-        self._sessions.run(lambda on: on.vault.renew(subject, template(on), store_key=store_key))
+        payload = partial(self._payload, subject, vectors, record_key)
+        self._sessions.run(lambda on: on.vault.renew(subject, payload(on), store_key=store_key))
 
     def revoke(self, subject: str) -> None:
         """Destroy the template, and block the subject until they are renewed."""
@@ -142,33 +143,19 @@ class Client:
 
     def rotate_key(self, new_key: Key) -> None:
         """Move the vault to another site key, all at once. Save `new_key` first: nothing else opens the vault after."""
-        from faceveil.client.key_rotation import rotate_site_key
-        from faceveil.vault.purge import purge
-        from faceveil.vault.sql import SqlVault
-
         junk: list[int] = []
 
         def rotated(old: Session) -> Session:
-            store, junk[:] = rotate_site_key(_store(old, "rotate-key"), old.protector.wrapper, new_key)
-            return Session(Protector(self.profile, new_key), SqlVault(store))
+            vault, junk[:] = rotate_site_key(old.vault, old.protector.wrapper, new_key)
+            return Session(Protector(self.profile, new_key), vault)
 
-        store = _store(self._sessions.change(rotated), "rotate-key")
-        self._galleries = {}
-        purge(store.database, store.sealer)
+        session, self._galleries = self._sessions.change(rotated), {}
+        session.vault.purge()
         report_damage(junk)
 
     def repair(self) -> int:
         """Remove the rows that were altered, or whose wrapped key is junk. Returns how many."""
-        from faceveil.vault.maintenance import remove_damaged
-        from faceveil.vault.purge import purge
-
-        def repair(on: Session) -> int:
-            store = _store(on, "repair")
-            removed = remove_damaged(store, lambda page: unlocked(on.protector.wrapper, page).junk)
-            purge(store.database, store.sealer)
-            return removed
-
-        return self._sessions.run(repair)
+        return self._sessions.run(lambda on: on.vault.repair(lambda page: unlocked(on.protector.wrapper, page).junk))
 
     def close(self) -> None:
         self._galleries = {}
@@ -180,13 +167,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _verify(self, subject: str, probe: np.ndarray, record_key: Key | None, on: Session) -> Decision:
+    def _verify(self, subject: str, vector: np.ndarray, record_key: Key | None, on: Session) -> Decision:
         tries_left = _VERIFY_TRIES
         while True:
-            ticket = on.vault.ticket(subject)
-            protected = self.profile.protect(probe, on.protector.record_key(subject, ticket, record_key))[0]
+            probe = on.protector.probe(subject, vector, on.vault.ticket(subject), record_key)
             try:
-                return on.vault.verify(subject, ticket.key_id, protected, self.profile.threshold)
+                return on.vault.verify(subject, probe, self.profile.threshold)
             except ConflictError:
                 if not (tries_left := tries_left - 1):
                     raise
@@ -194,7 +180,7 @@ class Client:
     def _gallery(self, on: Session) -> "Gallery":
         from faceveil.client.search.gallery import Gallery
 
-        return self._galleries.get(on) or self._galleries.setdefault(on, Gallery(on.protector, _store(on, "A search")))
+        return self._galleries.get(on) or self._galleries.setdefault(on, Gallery(on.protector, on.vault))
 
     def _check_vault(self, key: Key) -> None:
         vault = self._sessions.current.vault
@@ -206,11 +192,11 @@ class Client:
                 "Use the vault's own profile."
             )
 
-    def _template(self, subject: str, vectors: Vectors, record_key: Key | None, on: Session) -> Template:
+    def _payload(self, subject: str, vectors: Vectors, record_key: Key | None, on: Session) -> Payload:
         samples = self.profile.checked(vectors)
         if not len(samples):
             raise InputError(f"There is no sample for {quoted(subject)}. Give at least one.")
-        return on.protector.templates([subject], samples, np.zeros(len(samples), int), record_key)[0]
+        return on.protector.payloads([subject], samples, np.zeros(len(samples), int), record_key)[0]
 
     def _one(self, vector: Vectors) -> np.ndarray:
         if len(probe := self.profile.checked(vector)) != 1:
@@ -218,24 +204,11 @@ class Client:
         return probe
 
 
-def needs_database(work: str) -> InputError:
-    return InputError(
-        f"{work} needs the site key beside the data, and a server never gets that key. "
-        "Run it with the database itself as the vault."
-    )
-
-
 def search_thresholds(profile: Profile) -> list[list[float]]:
     return np.column_stack([profile.calibration.rates, profile.calibration.thresholds]).tolist()
 
 
-def _store(on: Session, work: str) -> "Store":
-    if (store := getattr(on.vault, "store", None)) is None:
-        raise needs_database(work)
-    return store
-
-
-def _checked_listing(cursor: tuple[int, int] | None, on: Session) -> Listing:
+def _checked_listing(cursor: Cursor | None, on: Session) -> Listing:
     page, unwrap = on.vault.listing(cursor), on.protector.wrapper.unwrap
     junk = [row for one, row, wrapped in page.people if wrapped and unwrap(wrapped, one.subject) is None]
     return page._replace(damaged_rows=page.damaged_rows + junk)
@@ -250,4 +223,4 @@ def _open(location: str, profile: Profile, key: Key, token: str | None, create: 
     from faceveil.vault.store import Store
 
     settings = Settings(profile.id, profile.template_dimension, profile.threshold, search_thresholds(profile))
-    return SqlVault(Store.open(location, storage_key(key), settings if create else None))
+    return SqlVault(Store.open(location, storage_key(key), settings if create else None), COSINE)

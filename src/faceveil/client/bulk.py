@@ -129,8 +129,8 @@ class BulkEnrolment:
         subjects, vectors = rows.subjects[step[first]].tolist(), rows.vectors[step]
 
         def entries(session: Session) -> Entries:
-            templates = session.protector.templates(subjects, vectors, local_codes) if subjects else []
-            return list(zip(subjects, templates, strict=True))
+            payloads = session.protector.payloads(subjects, vectors, local_codes) if subjects else []
+            return list(zip(subjects, payloads, strict=True))
 
         session = self.sessions.current
         return _Step(

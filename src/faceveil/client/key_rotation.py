@@ -10,15 +10,13 @@ from faceveil.keys.expansion import SEED_BYTES, Key, random_keys, row_bytes
 from faceveil.keys.secret import key_id
 from faceveil.keys.site_key import KeyWrapper, storage_key
 from faceveil.schemes.rotation import rotate, unrotate
-from faceveil.vault.maintenance import rekey
-from faceveil.vault.scan import Page
+from faceveil.vault import Page, Vault
 from faceveil.vault.sealing import Record
-from faceveil.vault.store import Store
 
 
-def rotate_site_key(store: Store, old: KeyWrapper, new_key: Key) -> tuple[Store, list[int]]:
+def rotate_site_key(vault: Vault, old: KeyWrapper, new_key: Key) -> tuple[Vault, list[int]]:
     """The vault under the new key, and the rows whose wrapped key was junk, and still is. A purge is owed."""
-    if not isinstance(new_key, Key) or storage_key(new_key).id == store.sealer.key_id:
+    if not isinstance(new_key, Key) or storage_key(new_key).id == vault.key_id:
         raise InputError("Rotation needs a new site key. Make one with Key.generate(), and save it first.")
     new, junk = KeyWrapper(new_key), []
 
@@ -31,9 +29,9 @@ def rotate_site_key(store: Store, old: KeyWrapper, new_key: Key) -> tuple[Store,
         values = map_blocks(lambda rows, was, now: rotate(unrotate(rows, was), now), found.values, found.keys, keys)
         columns = zip(found.subjects, row_bytes(keys), found.weights.tolist(), values.astype(VALUE_TYPE), strict=True)
         templates = {
-            subject: Template(key_id(key), new.wrap(key, subject), weight, row.tobytes())
+            subject: Template(key_id(key), new.wrap(key, subject), weight, row.tobytes()).pack()
             for subject, key, weight, row in columns
         }
-        return [record._replace(template=templates.get(record.subject, record.template)) for record in page.records]
+        return [record._replace(payload=templates.get(record.subject, record.payload)) for record in page.records]
 
-    return rekey(store, storage_key(new_key), convert), junk
+    return vault.rekeyed(storage_key(new_key), convert), junk

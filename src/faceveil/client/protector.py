@@ -1,20 +1,19 @@
-"""The client's secrets at work: from vectors to templates, and from stored templates back to their keys."""
+"""The keyed vault's `Maker`: from vectors to templates and probes, and from stored templates back to their keys."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from faceveil._runtime.paths import quoted
-from faceveil.api.template import VALUE_TYPE, Template, Ticket, template_values
+from faceveil.api.template import VALUE_TYPE, Template, value_rows
 from faceveil.embeddings import Array, group_sums
 from faceveil.errors import InvalidVectorError, TamperedError, WrongKeyError
 from faceveil.keys.expansion import Key, byte_rows, key_rows, random_keys, row_bytes
 from faceveil.keys.secret import key_id
 from faceveil.keys.site_key import KeyWrapper
 from faceveil.profile import Profile
-
-if TYPE_CHECKING:
-    from faceveil.vault.scan import Page
+from faceveil.vault import Page
+from faceveil.vault.payloads import Payload, Probe, Ticket
 
 _WEIGHT_STEPS_AN_OCTAVE = 4
 
@@ -24,7 +23,7 @@ class Protector:
         self.profile = profile
         self.wrapper = KeyWrapper(site_key)
 
-    def templates(self, subjects: list[str], vectors: Array, codes: Array, held: Key | None = None) -> list[Template]:
+    def payloads(self, subjects: list[str], vectors: Array, codes: Array, held: Key | None = None) -> list[Payload]:
         """One template for each subject, under a fresh key or the one they hold. Row i is of subjects[codes[i]]."""
         keys = random_keys(len(subjects)) if held is None else key_rows(held)
         protected = self.profile.protect(vectors, keys[codes])
@@ -34,9 +33,13 @@ class Protector:
             values, weights = _averaged(protected, codes)
         rows = row_bytes(values.astype(VALUE_TYPE, copy=False).view(np.uint8))
         return [
-            Template(key_id(key), self.wrapper.wrap(key, subject) if held is None else b"", weight, row)
+            Template(key_id(key), self.wrapper.wrap(key, subject) if held is None else b"", weight, row).pack()
             for subject, key, weight, row in zip(subjects, row_bytes(keys), weights.tolist(), rows, strict=True)
         ]
+
+    def probe(self, subject: str, vector: Array, ticket: Ticket, held: Key | None = None) -> Probe:
+        protected = self.profile.protect(vector, self.record_key(subject, ticket, held))
+        return Probe(ticket.key_id, protected.astype(VALUE_TYPE, copy=False).tobytes())
 
     def record_key(self, subject: str, ticket: Ticket, held: Key | None) -> Key:
         if held is None and ticket.wrapped_key:
@@ -68,10 +71,10 @@ class Unlocked(NamedTuple):
     junk: list[int]  # the ids of rows whose wrapped key does not open. A server cannot tell, so it stores them.
 
 
-def unlocked(wrapper: KeyWrapper, page: "Page") -> Unlocked:
+def unlocked(wrapper: KeyWrapper, page: Page) -> Unlocked:
     ids, subjects, templates, keys, junk = [], [], [], [], []
     for row_id, record in zip(page.ids, page.records, strict=True):
-        if (template := record.template) is None or not template.wrapped_key:
+        if record.payload is None or not (template := Template.unpack(record.payload)).wrapped_key:
             continue
         if (key := wrapper.unwrap(template.wrapped_key, record.subject)) is None:
             junk.append(row_id)
@@ -80,7 +83,7 @@ def unlocked(wrapper: KeyWrapper, page: "Page") -> Unlocked:
         subjects.append(record.subject)
         templates.append(template)
         keys.append(key)
-    values = template_values(templates) if templates else np.empty((0, 0), VALUE_TYPE)
+    values = value_rows([template.values for template in templates])
     weights = np.array([template.weight for template in templates], np.float32)
     return Unlocked(np.array(ids, np.int64), subjects, values, weights, byte_rows(keys), junk)
 

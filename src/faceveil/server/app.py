@@ -2,30 +2,45 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from typing import Any
 
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic.json_schema import models_json_schema
 from starlette.types import ASGIApp
 
 from faceveil import __version__
 from faceveil._runtime.files import PathLike
 from faceveil.api.messages import Refusal
+from faceveil.api.wire import API
 from faceveil.errors import Error
 from faceveil.keys.secret import StorageKey
 from faceveil.server import refusals
 from faceveil.server.attempts import Limit
 from faceveil.server.echo import EchoCallId
+from faceveil.server.guard import guarded
 from faceveil.server.metrics import Metrics
 from faceveil.server.operations import OPERATIONS
-from faceveil.server.route import GuardedRoute
 from faceveil.server.service import Service
+
+_SCHEMA = "#/components/schemas/{model}"
+_BEARER = {"type": "http", "scheme": "bearer", "description": "A token from faceveil token create."}
 
 
 class _Application(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         # Outermost, which add_middleware is not: the 500 for an unforeseen error needs the id too.
         return EchoCallId(super().build_middleware_stack())
+
+    def openapi(self) -> dict[str, Any]:
+        """With the bodies and the token that the guard reads, of which FastAPI knows nothing."""
+        description = super().openapi()
+        bodies: Any = [(operation.body, "validation") for operation in OPERATIONS if operation.body]
+        schemas = models_json_schema(bodies, ref_template=_SCHEMA)[1]["$defs"]
+        description["components"]["schemas"].update(schemas)
+        description["components"]["securitySchemes"] = {"HTTPBearer": _BEARER}
+        return description
 
 
 def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> FastAPI:
@@ -47,7 +62,22 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.router.routes.extend(GuardedRoute(operation, service, metrics) for operation in OPERATIONS)
+    for operation in OPERATIONS:
+        described: dict[str, Any] = {"security": [{"HTTPBearer": []}]}
+        if operation.body:
+            schema = {"$ref": _SCHEMA.format(model=operation.body.__name__)}
+            described["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+        app.add_api_route(
+            f"{API}/{operation.name}",
+            guarded(operation, service, metrics),
+            methods=["POST" if operation.body else "GET"],
+            name=operation.name,
+            operation_id=operation.name,
+            description=f"{operation.run.__doc__} Scope: {operation.scope}.",
+            response_model=operation.run.__annotations__["return"],
+            responses=refusals.DESCRIBED,
+            openapi_extra=described,
+        )
 
     @app.get("/health", operation_id="health")
     async def health() -> Response:

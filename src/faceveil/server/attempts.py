@@ -1,4 +1,4 @@
-"""Verification for a server: tokens, attempt limits and the event log, for many callers in one transaction."""
+"""Verification for a server: tokens, the attempt limit and the event log, for many callers in one transaction."""
 
 import math
 from collections import defaultdict
@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from faceveil._runtime.paths import quoted
-from faceveil.api.template import Decision, Ticket
-from faceveil.embeddings import Array
 from faceveil.errors import Error, TooManyAttemptsError
-from faceveil.vault import events, tokens
-from faceveil.vault.schema import failures, records
-from faceveil.vault.sql import decide, live_template, unknown_subject
+from faceveil.server import tokens
+from faceveil.vault import events
+from faceveil.vault.grants import Grant
+from faceveil.vault.payloads import Decision, Matcher, Probe, Ticket
+from faceveil.vault.schema import failures
+from faceveil.vault.sql import SqlVault
 from faceveil.vault.store import Store
 
-_ROWS = select(records.c.subject_hash, records.c.id, records.c.sealed).where(
-    records.c.subject_hash.in_(bindparam("hashes", expanding=True))
-)
+Answer = Ticket | Decision | Error
+
 _FAILURES = select(failures).where(failures.c.record_id.in_(bindparam("ids", expanding=True)))
 _EXPIRE = failures.delete().where(failures.c.record_id == bindparam("record"), failures.c.time <= bindparam("until"))
 
@@ -36,75 +36,57 @@ class Limit:
 
 
 class Attempt(NamedTuple):
-    """A request for a subject's ticket, or for a decision on a (k,) unit probe made with that ticket."""
+    """A request for a subject's ticket, or for a decision on a probe made with that ticket."""
 
     token: str
     subject: str
-    key_id: bytes = b""
-    probe: Array | None = None
-
-
-class LockedOutError(TooManyAttemptsError):
-    def __init__(self, subject: str, seconds: int) -> None:
-        super().__init__(
-            f"{quoted(subject)} has failed too many verifications. "
-            f"Wait {seconds:,} s, or lift this with faceveil unlock."
-        )
-        self.seconds = seconds
+    probe: Probe | None = None
 
 
 class Attempts:
     """For one thread. Any number of these, in any processes, may share a vault."""
 
-    def __init__(self, store: Store, limit: Limit) -> None:
-        self._store, self._limit = store, limit
+    def __init__(self, store: Store, matcher: Matcher, limit: Limit) -> None:
+        self._store, self._vault, self._limit = store, SqlVault(store, matcher), limit
         self._moment: tuple[bytes | None, int] | None = None
-        self._tokens: dict[str, tokens.Token] = {}  # those found good at that moment
+        self._grants: dict[str, Grant] = {}  # those found good at that moment
 
-    def answer(self, attempts: Sequence[Attempt]) -> list[Ticket | Decision | Error]:
-        """No answer leaves before its failure and its event are committed, so a full disk gives no free attempts."""
-        hashes = [self._store.sealer.subject_hash(attempt.subject) for attempt in attempts]
-        probed = {name for name, attempt in zip(hashes, attempts, strict=True) if attempt.probe is not None}
-        with self._store.database.transaction(probed) as connection:
-            rows = {row.subject_hash: row for row in connection.execute(_ROWS, {"hashes": hashes}).all()}
-            # After the rows, so that a key rotation in between cannot pass for unknown subjects.
+    def answer(self, attempts: Sequence[Attempt]) -> list[Answer]:
+        """The vault decides under no lock. A decision is then counted under its subject's lock, or withheld.
+
+        No answer leaves before its failure and its event are committed, so a full disk gives no free attempts.
+        """
+        rows = self._vault.rows([attempt.subject for attempt in attempts])
+        answers = list(map(self._judged, attempts, rows))
+        decided = {row.subject_hash: row.id for row, one in zip(rows, answers, strict=True) if type(one) is Decision}
+        with self._store.transaction(decided) as connection:
             header = self._store.header(connection)
             if (header.copy_id, header.revision) != self._moment:
-                self._moment, self._tokens = (header.copy_id, header.revision), {}
-            threshold = self._store.opened_settings(header.sealed).threshold
-            tally = _Tally(connection, self._limit, [rows[name].id for name in probed if name in rows])
-            answers: list[Ticket | Decision | Error] = []
-            log = []
-            for attempt, row in zip(attempts, map(rows.get, hashes), strict=True):
-                if (token := self._token(connection, attempt.token)) is None:
-                    answers.append(tokens.InvalidTokenError())
+                self._moment, self._grants = (header.copy_id, header.revision), {}
+            tally, log = _Tally(connection, self._limit, list(decided.values())), []
+            for place, (attempt, row, answer) in enumerate(zip(attempts, rows, answers, strict=True)):
+                if (grant := self._grant(connection, attempt.token)) is None:
+                    answers[place] = tokens.InvalidTokenError()
                     continue
-                try:
-                    answers.append(self._judge(attempt, row, threshold, tally))
-                except Error as error:
-                    answers.append(error)
+                if isinstance(answer, Decision):
+                    answers[place] = answer = tally.counted(attempt.subject, row.id, answer)
                 action = "ticket" if attempt.probe is None else "verify"
-                log.append(events.Entry(token.id, action, row and row.id, outcome(answers[-1])))
+                log.append(events.Entry(grant.id, action, row and row.id, outcome(answer)))
             events.append(connection, log)
         return answers
 
-    def _token(self, connection: Connection, text: str) -> tokens.Token | None:
-        if text not in self._tokens and (token := tokens.authenticate(connection, self._store.sealer, text)):
-            self._tokens[text] = token
-        return self._tokens.get(text)
+    def _judged(self, attempt: Attempt, row: Any) -> Answer:
+        try:
+            if attempt.probe is None:
+                return self._vault.ticket_from(attempt.subject, row)
+            return self._vault.decide(attempt.subject, row, attempt.probe)
+        except Error as error:
+            return error
 
-    def _judge(self, attempt: Attempt, row: Any, threshold: float, tally: "_Tally") -> Ticket | Decision:
-        if row is None:
-            raise unknown_subject(attempt.subject)
-        template = live_template(attempt.subject, self._store.sealer.open(row.sealed, row.subject_hash))
-        if attempt.probe is None:
-            return Ticket(template.key_id, template.wrapped_key)
-        if seconds := tally.wait(row.id):
-            raise LockedOutError(attempt.subject, seconds)
-        decision = decide(attempt.subject, template, attempt.key_id, attempt.probe, threshold)
-        if not decision:
-            tally.add(row.id)
-        return decision
+    def _grant(self, connection: Connection, text: str) -> Grant | None:
+        if text not in self._grants and (grant := tokens.authenticate(self._store, connection, text)):
+            self._grants[text] = grant
+        return self._grants.get(text)
 
 
 class _Tally:
@@ -119,18 +101,20 @@ class _Tally:
             if moment > self._expired:
                 self._times[record_id].append(moment)
 
-    def wait(self, record_id: int) -> int:
-        """Seconds until the next attempt is allowed."""
+    def counted(self, subject: str, record_id: int, decision: Decision) -> Decision | Error:
         times = self._times[record_id]
-        return math.ceil((sorted(times)[-self._allowed] - self._expired) / 1000) if len(times) >= self._allowed else 0
+        if len(times) >= self._allowed:
+            seconds = math.ceil((sorted(times)[-self._allowed] - self._expired) / 1000)
+            advice = f"Wait {seconds:,} s, or lift this with faceveil unlock."
+            return TooManyAttemptsError(f"{quoted(subject)} has failed too many verifications. {advice}", seconds)
+        if not decision:
+            times.append(self._now)
+            self._connection.execute(_EXPIRE, {"record": record_id, "until": self._expired})
+            self._connection.execute(failures.insert(), {"record_id": record_id, "time": self._now})
+        return decision
 
-    def add(self, record_id: int) -> None:
-        self._times[record_id].append(self._now)
-        self._connection.execute(_EXPIRE, {"record": record_id, "until": self._expired})
-        self._connection.execute(failures.insert(), {"record_id": record_id, "time": self._now})
 
-
-def outcome(answer: Ticket | Decision | Error) -> str:
+def outcome(answer: Answer) -> str:
     """The word for an answer in the event log."""
     if isinstance(answer, Error):
         return public_name(answer)

@@ -1,40 +1,59 @@
 """What the server does. Each function's signature and docstring become its entry in the OpenAPI description."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple, cast
-
-import numpy as np
-from fastapi import Depends
-from fastapi.security import HTTPBearer
+from typing import Any, NamedTuple, TypeVar, cast
 
 from faceveil._runtime.paths import quoted
 from faceveil.api import messages
-from faceveil.api.template import VALUE_TYPE, Decision, Template, Ticket
 from faceveil.api.wire import MAX_BATCH_BYTES, MAX_BODY_BYTES, encode
-from faceveil.embeddings import Array, new_subject_id, unit
-from faceveil.errors import AccessError, AlreadyEnrolledError, DimensionError
+from faceveil.embeddings import new_subject_id
+from faceveil.errors import AccessError, AlreadyEnrolledError
 from faceveil.server.attempts import Attempt
 from faceveil.server.service import Call, Lane
-from faceveil.vault import Checkpoint
+from faceveil.vault import Checkpoint, Entries
+from faceveil.vault.payloads import Decision, Probe, Ticket
 
-Caller = Annotated[Call, Depends(HTTPBearer(description="A token from faceveil token create."))]
+Run = TypeVar("Run", bound=Callable[..., Any])
 
 
-async def ticket(call: Caller, body: messages.SubjectRequest) -> messages.TicketReply:
+class Operation(NamedTuple):
+    name: str
+    scope: str
+    lane: Lane
+    max_bytes: int
+    body: Any  # the request's model, or None for a GET
+    run: Callable[..., Any]
+
+
+OPERATIONS: list[Operation] = []
+
+
+def _operation(name: str, scope: str, lane: Lane = "read", max_bytes: int = MAX_BODY_BYTES) -> Callable[[Run], Run]:
+    def add(run: Run) -> Run:
+        OPERATIONS.append(Operation(name, scope, lane, max_bytes, run.__annotations__.get("body"), run))
+        return run
+
+    return add
+
+
+@_operation("ticket", "verify")
+async def ticket(call: Call, body: messages.SubjectRequest) -> messages.TicketReply:
     """The subject's wrapped record key, with which a client protects a probe."""
     found = cast(Ticket, await call.attempt(Attempt(call.secret, body.subject)))
     return messages.TicketReply(key_id=encode(found.key_id), wrapped_key=encode(found.wrapped_key))
 
 
-async def verify(call: Caller, body: messages.VerifyRequest) -> messages.VerifyReply:
+@_operation("verify", "verify")
+async def verify(call: Call, body: messages.VerifyRequest) -> messages.VerifyReply:
     """Compare a protected probe with the subject's template, at the vault's threshold."""
-    attempt = Attempt(call.secret, body.subject, body.key_id, _unit_rows(call, [body.probe])[0])
-    decision = cast(Decision, await call.attempt(attempt))
-    score = decision.score if call.token.scores else None
+    probe = call.service.matcher.admitted_probe(Probe(body.key_id, body.probe), call.service.dimension)
+    decision = cast(Decision, await call.attempt(Attempt(call.secret, body.subject, probe)))
+    score = decision.score if call.grant.scores else None
     return messages.VerifyReply(matched=decision.matched, threshold=cast(float, decision.threshold), score=score)
 
 
-def vault(call: Caller) -> messages.VaultReply:
+@_operation("vault", "verify")
+def vault(call: Call) -> messages.VaultReply:
     """The key, profile and threshold that the vault is bound to."""
     found = call.vault.settings()
     return messages.VaultReply(
@@ -45,122 +64,96 @@ def vault(call: Caller) -> messages.VaultReply:
     )
 
 
-def enroll(call: Caller, body: messages.TemplateRequest) -> messages.Done:
+@_operation("enroll", "enrol", "write")
+def enroll(call: Call, body: messages.TemplateRequest) -> messages.Done:
     """Enrol one subject, even one who was deleted. Sending the same template again succeeds, and changes nothing."""
     if call.vault.enroll(_new_entries(call, [body]), even_deleted=True).enrolled:
         raise AlreadyEnrolledError(f"{quoted(body.subject)} is already enrolled. Use renew to replace their template.")
     return messages.Done()
 
 
-def enroll_many(call: Caller, body: messages.BatchRequest) -> messages.BatchReply:
+@_operation("enroll-many", "enrol", "write", MAX_BATCH_BYTES)
+def enroll_many(call: Call, body: messages.BatchRequest) -> messages.BatchReply:
     """Enrol the new subjects and store the checkpoint, in one transaction. People who were deleted are skipped."""
     mark = None if body.checkpoint is None else Checkpoint(body.checkpoint.source, body.checkpoint.position)
     skipped = call.vault.enroll(_new_entries(call, body.people), mark, even_deleted=body.even_deleted)
     return messages.BatchReply(already_enrolled=skipped.enrolled, deleted=skipped.deleted)
 
 
-def enrolled(call: Caller, body: messages.EnrolledRequest) -> messages.EnrolledReply:
+@_operation("enrolled", "enrol", "write", MAX_BATCH_BYTES)
+def enrolled(call: Call, body: messages.EnrolledRequest) -> messages.EnrolledReply:
     """Those of the subjects who are enrolled."""
     return messages.EnrolledReply(enrolled=call.vault.enrolled(body.subjects))
 
 
-def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.CheckpointReply:
+@_operation("checkpoint", "enrol")
+def checkpoint(call: Call, body: messages.CheckpointRequest) -> messages.CheckpointReply:
     """How many people of a table have been handled; 0 for a new table."""
     return messages.CheckpointReply(position=call.vault.position(body.source))
 
 
-def renew(call: Caller, body: messages.RenewRequest) -> messages.Done:
+@_operation("renew", "admin", "purge")
+def renew(call: Call, body: messages.RenewRequest) -> messages.Done:
     """Replace a subject's template. This lifts a revocation, and clears their failed attempts."""
     call.vault.renew(*_entries(call, [body])[0], store_key=body.store_key)
     return messages.Done()
 
 
-def renew_many(call: Caller, body: messages.RenewManyRequest) -> messages.RenewManyReply:
+@_operation("renew-many", "admin", "purge", MAX_BATCH_BYTES)
+def renew_many(call: Call, body: messages.RenewManyRequest) -> messages.RenewManyReply:
     """Replace the templates of those subjects who are enrolled, not revoked, and do not hold their own key."""
     return messages.RenewManyReply(renewed=call.vault.renew_many(_entries(call, body.people), last=body.last))
 
 
-def revoke(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+@_operation("revoke", "admin", "purge")
+def revoke(call: Call, body: messages.SubjectRequest) -> messages.Done:
     """Destroy a subject's template, and block them until they are renewed."""
     call.vault.revoke(body.subject)
     return messages.Done()
 
 
-def delete(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+@_operation("delete", "admin", "purge")
+def delete(call: Call, body: messages.SubjectRequest) -> messages.Done:
     """Remove a subject's template, key and id."""
     call.vault.delete(body.subject)
     return messages.Done()
 
 
-def unlock(call: Caller, body: messages.SubjectRequest) -> messages.Done:
+@_operation("unlock", "admin", "write")
+def unlock(call: Call, body: messages.SubjectRequest) -> messages.Done:
     """Clear a subject's failed attempts."""
     call.vault.unlock(body.subject)
     return messages.Done()
 
 
-def list_subjects(call: Caller, body: messages.ListRequest) -> messages.ListReply:
+@_operation("list", "admin", "write")
+def list_subjects(call: Call, body: messages.ListRequest) -> messages.ListReply:
     """One page of the subjects, the longest unchanged first. Someone changed meanwhile may come again later."""
     page = call.vault.listing(None if body.cursor is None else (body.cursor.after, body.cursor.until))
     call.log("list", "ok")
     people = [
-        messages.Enrolment(**vars(one.enrolment), row=one.row, wrapped_key=encode(one.wrapped_key))
+        messages.ListedSubject(**vars(one.enrolment), row=one.row, wrapped_key=encode(one.wrapped_key))
         for one in page.people
     ]
-    following = None if page.cursor is None else messages.Cursor(after=page.cursor[0], until=page.cursor[1])
+    following = None if page.cursor is None else messages.ListCursor(after=page.cursor[0], until=page.cursor[1])
     return messages.ListReply(people=people, damaged_rows=page.damaged_rows or None, cursor=following)
 
 
-def threshold(call: Caller, body: messages.ThresholdRequest) -> messages.Done:
+@_operation("threshold", "admin", "write")
+def threshold(call: Call, body: messages.ThresholdRequest) -> messages.Done:
     """Change the threshold of every worker. The token also needs the scores permission."""
-    if not call.token.scores:
+    if not call.grant.scores:
         raise AccessError("Whoever moves the threshold can work out scores. Use an admin token made with --scores.")
     call.vault.set_threshold(body.threshold, body.search_thresholds)
     return messages.Done()
 
 
-def _new_entries(call: Call, people: Sequence[messages.Person]) -> list[tuple[str, Template]]:
+def _new_entries(call: Call, people: Sequence[messages.Person]) -> Entries:
     for person in people:
         new_subject_id(person.subject)
     return _entries(call, people)
 
 
-def _entries(call: Call, people: Sequence[messages.Person]) -> list[tuple[str, Template]]:
-    rows = _unit_rows(call, [person.values for person in people]).astype(VALUE_TYPE, copy=False)
-    return [
-        (person.subject, Template(person.key_id, person.wrapped_key, person.weight, row.tobytes()))
-        for person, row in zip(people, rows, strict=True)
-    ]
-
-
-def _unit_rows(call: Call, vectors: list[bytes]) -> Array:
-    """(n, k). No client is trusted to have normalised them: a long vector would raise its scores."""
-    dimension = call.service.dimension
-    if any(len(vector) != dimension * VALUE_TYPE.itemsize for vector in vectors):
-        raise DimensionError(f"This vault takes vectors of {dimension} float32 values. Use the site's profile.")
-    return unit(np.frombuffer(b"".join(vectors), VALUE_TYPE).reshape(-1, dimension))
-
-
-class Operation(NamedTuple):
-    name: str
-    scope: str
-    run: Callable[..., Any]
-    lane: Lane = "read"
-    max_bytes: int = MAX_BODY_BYTES
-
-
-OPERATIONS = (
-    Operation("ticket", "verify", ticket),
-    Operation("verify", "verify", verify),
-    Operation("vault", "verify", vault),
-    Operation("enroll", "enrol", enroll, "write"),
-    Operation("enroll-many", "enrol", enroll_many, "write", MAX_BATCH_BYTES),
-    Operation("checkpoint", "enrol", checkpoint),
-    Operation("enrolled", "enrol", enrolled, "write", MAX_BATCH_BYTES),
-    Operation("renew", "admin", renew, "purge"),
-    Operation("renew-many", "admin", renew_many, "purge", MAX_BATCH_BYTES),
-    Operation("revoke", "admin", revoke, "purge"),
-    Operation("delete", "admin", delete, "purge"),
-    Operation("unlock", "admin", unlock, "write"),
-    Operation("list", "admin", list_subjects, "write"),
-    Operation("threshold", "admin", threshold, "write"),
-)
+def _entries(call: Call, people: Sequence[messages.Person]) -> Entries:
+    payloads = call.service.matcher.admitted([person.payload() for person in people], call.service.dimension)
+    return [(person.subject, payload) for person, payload in zip(people, payloads, strict=True)]

@@ -8,10 +8,10 @@ from fastapi.responses import JSONResponse
 
 from faceveil import errors
 from faceveil.api.messages import Refusal
-from faceveil.server.attempts import LockedOutError, public_name
+from faceveil.server.attempts import public_name
+from faceveil.server.tokens import InvalidTokenError
 from faceveil.vault import wrong_key
 from faceveil.vault.store import Store
-from faceveil.vault.tokens import InvalidTokenError
 
 _log = logging.getLogger("uvicorn.error")
 _KEY_ID = re.compile("[0-9a-f]{16}")
@@ -62,12 +62,12 @@ def refuse(error: errors.Error, store: Store, *, trusted: bool) -> JSONResponse:
     message, headers = str(error), {}
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    elif isinstance(error, LockedOutError):
-        headers["Retry-After"] = str(error.seconds)
+    elif isinstance(error, errors.TooManyAttemptsError):
+        headers["Retry-After"] = str(error.retry_after)
     elif status >= 500:
         if isinstance(error, errors.WrongKeyError):
             message = (
-                f"rotate-key has retired the server's storage key, {store.sealer.key_id}. "
+                f"rotate-key has retired the server's storage key, {store.key_id}. "
                 f"Give the server the new one, {error.needed}, and restart it."
             )
             _log.error(message)
@@ -75,5 +75,5 @@ def refuse(error: errors.Error, store: Store, *, trusted: bool) -> JSONResponse:
             # That message may name a subject, and a deletion cannot reach this log.
             _log.error("A row or the header was altered." if isinstance(error, errors.TamperedError) else message)
             hidden = "The server's database has failed. Retry; the server's log gives the cause."
-            message = message.replace(store.database.name, "behind the server") if trusted else hidden
-    return JSONResponse({"error": public_name(error), "message": message}, status, headers)
+            message = message.replace(store.name, "behind the server") if trusted else hidden
+    return JSONResponse({"error": public_name(error), "message": message, **vars(error)}, status, headers)

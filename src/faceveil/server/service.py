@@ -8,13 +8,15 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from faceveil._runtime.files import PathLike
-from faceveil.api.template import Decision, Ticket
+from faceveil.api.cosine import COSINE
 from faceveil.errors import Error
 from faceveil.keys.secret import StorageKey
+from faceveil.server import tokens
 from faceveil.server.attempts import Attempt, Attempts, Limit
 from faceveil.server.batching import Batcher
-from faceveil.vault import events, tokens
-from faceveil.vault.purge import finish_purges
+from faceveil.vault import events
+from faceveil.vault.grants import Grant
+from faceveil.vault.payloads import Decision, Matcher, Ticket
 from faceveil.vault.sql import SqlVault
 from faceveil.vault.store import Store
 
@@ -28,13 +30,13 @@ _TIDY_SECONDS = 30
 
 
 class Service:
-    def __init__(self, location: PathLike, key: StorageKey, limit: Limit) -> None:
-        self.store = Store.open(location, key)
+    def __init__(self, location: PathLike, key: StorageKey, limit: Limit, matcher: Matcher = COSINE) -> None:
+        self.store, self.matcher = Store.open(location, key), matcher
         self.dimension = self.store.settings().dimension
         # Waiting for the disk would cost a verification more than all the rest of it.
         self._quick_store = Store.open(location, key, durable=False)
-        self.attempts = Batcher(Attempts(self._quick_store, limit).answer)
-        self._seen: dict[str, tokens.Token] = {}
+        self.attempts = Batcher(Attempts(self._quick_store, matcher, limit).answer)
+        self._seen: dict[str, Grant] = {}
         self._lanes = {lane: ThreadPoolExecutor(threads) for lane, threads in _THREADS.items()}
         self._closed = threading.Event()
         threading.Thread(target=self._tidy, daemon=True).start()
@@ -52,23 +54,23 @@ class Service:
 
     async def admit(self, text: str, *, checked_later: bool) -> "Call":
         """Where the work itself looks at the token again, a token seen before needs no trip to the database."""
-        token = self._seen.get(text) if checked_later else None
-        token = token or await self.run("read", self._authenticate, text)
-        return Call(self, text, token)
+        grant = self._seen.get(text) if checked_later else None
+        grant = grant or await self.run("read", self._authenticate, text)
+        return Call(self, text, grant)
 
     def _tidy(self) -> None:
         """A server may be the only thing that runs on its vault for months."""
         while not self._closed.wait(_TIDY_SECONDS):
             with suppress(Error):
-                finish_purges(self.store.database, self.store.sealer)
+                self.store.finish_purges()
 
-    def _authenticate(self, text: str) -> tokens.Token:
-        with self.store.database.connect() as connection:
-            if (token := tokens.authenticate(connection, self.store.sealer, text)) is None:
+    def _authenticate(self, text: str) -> Grant:
+        with self.store.reading() as connection:
+            if (grant := tokens.authenticate(self.store, connection, text)) is None:
                 self.store.header(connection)  # a retired key also opens no token
                 raise tokens.InvalidTokenError
-        self._seen[text] = token
-        return token
+        self._seen[text] = grant
+        return grant
 
 
 class Call(NamedTuple):
@@ -76,11 +78,11 @@ class Call(NamedTuple):
 
     service: Service
     secret: str
-    token: tokens.Token
+    grant: Grant
 
     @property
     def vault(self) -> SqlVault:
-        return SqlVault(self.service.store, self.token.id)
+        return SqlVault(self.service.store, self.service.matcher, self.grant.id)
 
     async def attempt(self, attempt: Attempt) -> Ticket | Decision:
         answer = await self.service.attempts.ask(attempt)
@@ -90,8 +92,8 @@ class Call(NamedTuple):
 
     def log(self, action: str, outcome: str, record_id: int | None = None) -> None:
         """For events that come with no change to a record."""
-        with self.service.store.database.transaction(()) as connection:
-            events.append(connection, [events.Entry(self.token.id, action, record_id, outcome)])
+        with self.service.store.transaction(()) as connection:
+            events.append(connection, [events.Entry(self.grant.id, action, record_id, outcome)])
 
     def __repr__(self) -> str:
-        return f"Call(token={self.token.id})"
+        return f"Call(token={self.grant.id})"

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faceveil._runtime.files import draft_folder, noted, sweep
+from faceveil.api.cosine import COSINE
 from faceveil.api.link import checked_address
 from faceveil.client import search_thresholds
 from faceveil.client.key_rotation import rotate_site_key
 from faceveil.errors import FormatError, InputError, StorageError, WrongKeyError, report_damage
 from faceveil.keys.site_key import KeyWrapper, storage_key
 from faceveil.site import Site
+from faceveil.site.key_ring import key_for
 from faceveil.vault import deletions, events
 from faceveil.vault.backup import Copied, check_free, copy_vault, journal_of
 from faceveil.vault.location import file_of, without_password
@@ -39,18 +41,18 @@ def prepare_server(site: Site, folder: Path, url: str | None = None) -> None:
     """
     _check_new(folder, url)
     with closing(site.store()) as store:
-        if store.database.file and url is None:
+        if store.file and url is None:
             raise InputError(
                 "The server will take over this SQLite vault, so changes made here would no longer reach it. "
                 "Give --url, the address that the server will have, and this site will use it."
             )
         with _filling(site, folder) as draft:
-            if store.database.file:
+            if store.file:
                 report_damage(copy_vault(store, draft / _VAULT, spare=False).damaged_rows)
             site.storage_key().save(draft / _STORAGE_KEY)
-            vault = _VAULT if store.database.file else without_password(site.vault)
+            vault = _VAULT if store.file else without_password(site.vault)
             site.describe_in(draft, {"key": None, "storage_key": _STORAGE_KEY, "vault": vault}, overwrite=False)
-        store.mark(spare=store.database.file is not None)
+        store.mark(spare=store.file is not None)
     if url is not None:
         site.describe_in(site.folder, {"vault": url}, overwrite=True)
 
@@ -97,14 +99,14 @@ def restore(site: Site, backup: Path, deletions_file: Path | None) -> Restored:
 
 
 def apply_deletions(site: Site, store: Store, file: Path) -> deletions.Applied:
-    return deletions.apply(store, deletions.load(store, file), list(map(storage_key, site.retired_keys())))
+    return deletions.apply(store, COSINE, deletions.load(store, file), list(map(storage_key, site.retired_keys())))
 
 
 def _bring_up_to_date(site: Site, store: Store, deletions_file: Path | None) -> deletions.Applied:
     with store.writing() as (connection, _):
         events.append_direct(connection, "restore")
     if site.profile_file.exists() and (profile := site.profile()).threshold > store.settings().threshold:
-        SqlVault(store).set_threshold(profile.threshold, search_thresholds(profile))
+        SqlVault(store, COSINE).set_threshold(profile.threshold, search_thresholds(profile))
     return deletions.Applied(0, 0, 0) if deletions_file is None else apply_deletions(site, store, deletions_file)
 
 
@@ -114,7 +116,7 @@ def _under_current_key(site: Site, draft: Path, backup: Path) -> tuple[Store, in
     try:
         store = Store.open(draft, current)
     except WrongKeyError as error:
-        if (old := next((key for key in site.retired_keys() if storage_key(key).id == error.needed), None)) is None:
+        if (old := key_for(error.needed, site.retired_keys())) is None:
             raise WrongKeyError(
                 f"No key here opens the backup {backup}: it needs the storage key {error.needed}, and this site's is "
                 f"{current.id}. Restore it where its own site key and the retired keys are."
@@ -122,7 +124,9 @@ def _under_current_key(site: Site, draft: Path, backup: Path) -> tuple[Store, in
         store = Store.open(draft, storage_key(old))
     try:
         damaged = remove_damaged(store)
-        return store if old is None else rotate_site_key(store, KeyWrapper(old), site.site_key())[0], damaged
+        if old is not None:
+            rotate_site_key(SqlVault(store, COSINE), KeyWrapper(old), site.site_key())
+        return store.under(current), damaged
     except BaseException:
         store.close()
         raise

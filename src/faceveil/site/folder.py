@@ -30,11 +30,11 @@ class SiteFolder:
         self.folder = file_path(folder, "site's folder")
         self.profile_file = self.folder / "profile.safetensors"
         self.description_file = self.folder / "site.json"
-        self._key, self._vault, self._storage_key = key, os.fspath(vault) if vault else None, storage_key
+        self.given_key, self.given_vault, self.given_storage_key = key, os.fspath(vault) if vault else None, storage_key
 
     @property
     def vault(self) -> str:
-        return self._vault or self.own_vault
+        return self.given_vault or self.own_vault
 
     @property
     def own_vault(self) -> str:
@@ -43,11 +43,11 @@ class SiteFolder:
 
     @property
     def key_file(self) -> Path:
-        return _key_path(self._key) or Path(self._place("key") or self.key_folder / "site.key")
+        return _key_path(self.given_key) or Path(self._place("key") or self.key_folder / "site.key")
 
     @property
     def storage_key_file(self) -> Path:
-        return _key_path(self._storage_key) or Path(self._place("storage_key") or self.key_folder / "storage.key")
+        return _key_path(self.given_storage_key) or Path(self._place("storage_key") or self.key_folder / "storage.key")
 
     @property
     def key_folder(self) -> Path:
@@ -55,7 +55,7 @@ class SiteFolder:
 
     @property
     def id(self) -> str:
-        return str(self._description["id"])
+        return str(self.description["id"])
 
     @property
     def home_of_drafts(self) -> Path:
@@ -76,20 +76,20 @@ class SiteFolder:
 
     def describe_in(self, folder: Path, places: dict[str, str | None], *, overwrite: bool) -> None:
         """Write this site's site.json into a folder, with some of its places changed."""
-        content = self._description | places
+        content = self.description | places
         write_description(folder / self.description_file.name, content, overwrite=overwrite)
         if folder == self.folder:
-            self._description = content
+            self.description = content
 
     def _place(self, name: str) -> str | None:
-        place = self._description.get(name)
+        place = self.description.get(name)
         return place if not place or "://" in place else str(self.folder / place)
 
     def _missing(self) -> FormatError:
         return FormatError(f"There is no site in {self.folder}. Name one with --site, or make one with faceveil init.")
 
     @cached_property
-    def _description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
         if not self.description_file.exists():
             raise self._missing()
         return read_description(self.description_file)

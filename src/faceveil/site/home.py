@@ -45,7 +45,7 @@ def check_in_use(site: SiteFolder, store: "Store") -> None:
     """Refuse a change of key that would leave the vault in use and its key file apart."""
     from faceveil.vault.location import file_of, same_place, without_password
 
-    recorded, name = note_home(site), store.database.name
+    recorded, name = note_home(site), store.name
     if (home := _site_at(recorded, site)) is None:
         raise InputError(
             f"This key serves the site that was in {recorded.folder}, and {site.folder} is a copy of that. "

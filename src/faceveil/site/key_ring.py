@@ -1,14 +1,17 @@
 """A site key's file, with the keys that wait or have retired beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from faceveil._runtime.locks import locked
-from faceveil.errors import FormatError
+from faceveil.errors import FormatError, WrongKeyError
 from faceveil.keys.expansion import Key
 from faceveil.keys.site_key import storage_key
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,23 @@ class KeyRing:
 
     def retired_file(self, key: Key) -> Path:
         return self._file(key, "retired")
+
+    def open(self, open_with: Callable[[Key], T]) -> tuple[Key, T]:
+        """The key that the vault is under, which may still be waiting, and what it opened."""
+        key = self.current()
+        while True:
+            try:
+                return key, open_with(key)
+            except WrongKeyError as error:
+                # In this order, a key that another command is installing is always in one of the two.
+                fitting = key_for(error.needed, [*self.waiting(), self.current()])
+                if fitting is not None and fitting != key:
+                    key = fitting
+                elif retired := key_for(error.needed, self.retired()):
+                    hint = f"That key is retired, as {self.retired_file(retired)}. Use faceveil restore on this vault."
+                    raise WrongKeyError(f"{error} {hint}", error.needed) from None
+                else:
+                    raise
 
     def locked(self, seconds: float = 0) -> AbstractContextManager[bool]:
         """Whoever changes the ring holds this. It yields False if somebody else does."""
@@ -70,3 +90,7 @@ class KeyRing:
             with suppress(FormatError):  # such as one that another command has just installed
                 if file.name.startswith(f"{self.site_file.name}.") and file == self._file(key := Key.load(file), state):
                     yield key
+
+
+def key_for(storage_key_id: str | None, keys: Iterable[Key]) -> Key | None:
+    return next((key for key in keys if storage_key(key).id == storage_key_id), None)

@@ -1,15 +1,20 @@
-"""Storage and comparison of protected templates. Nothing here can protect a vector or unwrap a key."""
+"""Sealed, opaque rows in SQL. Nothing here can protect a vector, unwrap a key or read a payload.
 
-from collections.abc import Sequence
+This file is the interface that a database (`sql.py`) and a server (`api/remote.py`) both give to a client.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from faceveil.api.template import Decision, Template, Ticket
-from faceveil.embeddings import Array
 from faceveil.errors import WrongKeyError
+from faceveil.keys.secret import StorageKey
+from faceveil.vault.payloads import Decision, Payload, Probe, Ticket
+from faceveil.vault.sealing import Record
 
-Entries = Sequence[tuple[str, Template]]
+Entries = Sequence[tuple[str, Payload]]
+Cursor = tuple[int, int]  # the last revision read, and the last row id to list
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Enrolment:
 
 
 class Checkpoint(NamedTuple):
-    """How far the migration of one table has come."""
+    """How far the enrolment of one table has come."""
 
     source: str
     position: int  # people handled so far; the entries stored with a checkpoint are the last of them
@@ -55,12 +60,31 @@ class Listing(NamedTuple):
 
     people: list[Listed]
     damaged_rows: list[int]
-    cursor: tuple[int, int] | None  # for the next page: the last revision read, and the last row id to list
+    cursor: Cursor | None  # for the next page
+
+
+class Page(NamedTuple):
+    ids: list[int]
+    records: list[Record]
+    damaged: list[int]  # the ids of rows that do not open
+
+
+class Moment(NamedTuple):
+    copy_id: bytes | None
+    revision: int
+    settings: Settings
+
+
+class Changes(NamedTuple):
+    """What takes a search's copy of the vault to a later moment."""
+
+    moment: Moment
+    from_start: bool  # the first search, or a backup was put back
+    removed: Sequence[int]
+    pages: Iterator[Page]
 
 
 class Vault(Protocol):
-    """A database, or a server in front of one."""
-
     @property
     def key_id(self) -> str:
         """The id of the storage key that seals the vault."""
@@ -80,10 +104,10 @@ class Vault(Protocol):
 
     def ticket(self, subject: str) -> Ticket: ...
 
-    def verify(self, subject: str, key_id: bytes, probe: Array, threshold: float) -> Decision:
-        """Compare a (k,) unit probe, at `threshold` or the vault's if stricter. ConflictError if `key_id` is old."""
+    def verify(self, subject: str, probe: Probe, threshold: float) -> Decision:
+        """Decide at `threshold`, or at the vault's if that is stricter. ConflictError if the ticket is outdated."""
 
-    def renew(self, subject: str, template: Template, *, store_key: bool = False) -> None:
+    def renew(self, subject: str, payload: Payload, *, store_key: bool = False) -> None:
         """Without `store_key`, someone who holds their own key cannot be given one that the vault holds."""
 
     def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
@@ -96,9 +120,26 @@ class Vault(Protocol):
     def unlock(self, subject: str) -> None:
         """Forget the failed attempts that a server has counted."""
 
-    def listing(self, cursor: tuple[int, int] | None) -> Listing: ...
+    def listing(self, cursor: Cursor | None) -> Listing: ...
 
     def close(self) -> None: ...
+
+    # The rest hands payloads to the holder of the site key, so a server refuses it.
+
+    def changes(self, since: Moment | None) -> Generator[Changes, None, None]:
+        """For a search. Read each one's pages before taking the next; after the last, nobody is missing."""
+
+    def records(self, ids: Sequence[int]) -> Iterator[Page]:
+        """Those of the rows that still exist."""
+
+    def rekeyed(self, key: StorageKey, convert: Callable[[Page], list[Record]]) -> "Vault":
+        """The vault under another key, with its records converted. The caller then calls `purge`."""
+
+    def repair(self, unusable: Callable[[Page], list[int]]) -> int:
+        """Remove the rows that do not open or are `unusable`. Returns how many."""
+
+    def purge(self) -> None:
+        """Make sure that the bytes of removed rows have left the vault's files."""
 
 
 def wrong_key(vault: str, needed: str, given: str) -> WrongKeyError:

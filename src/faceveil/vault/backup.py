@@ -64,7 +64,7 @@ def _copy(store: Store, location: PathLike, spare: bool) -> Copied:
 
 def _pages(store: Store, damaged: list[int]) -> Generator[tuple[Table, list[dict[str, Any]]], None, None]:
     """A generator, so that an error in writing never passes through this `snapshot` and blames the wrong vault."""
-    with store.database.snapshot() as connection, progress("Copying the vault", count_changed(connection)) as advance:
+    with store.snapshot() as connection, progress("Copying the vault", count_changed(connection)) as advance:
         store.header(connection)
         for table in metadata.sorted_tables:
             if table is purges:  # a copy has none of the old bytes

@@ -10,7 +10,7 @@ _CONTEXT = b"checkpoint"
 
 
 def save(connection: Connection, sealer: Sealer, checkpoint: Checkpoint) -> None:
-    name, sealed = _hash(sealer, checkpoint.source), sealer.box.seal(checkpoint.source.encode(), _CONTEXT)
+    name, sealed = _hash(sealer, checkpoint.source), sealer.seal(checkpoint.source.encode(), _CONTEXT)
     connection.execute(checkpoints.delete().where(checkpoints.c.source_hash == name))
     connection.execute(checkpoints.insert(), {"source_hash": name, "position": checkpoint.position, "sealed": sealed})
 
@@ -24,7 +24,7 @@ def reseal(connection: Connection, old: Sealer, new: Sealer) -> None:
     rows = connection.execute(select(checkpoints)).all()
     connection.execute(checkpoints.delete())
     for row in rows:
-        if (source := old.box.open(row.sealed, _CONTEXT)) is not None:
+        if (source := old.unseal(row.sealed, _CONTEXT)) is not None:
             save(connection, new, Checkpoint(source.decode(), row.position))
 
 

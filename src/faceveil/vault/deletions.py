@@ -17,12 +17,13 @@ from faceveil._runtime.locks import locked
 from faceveil._runtime.paths import file_path
 from faceveil.errors import ConflictError, FormatError, InputError, WrongKeyError
 from faceveil.keys.secret import StorageKey, key_id
-from faceveil.vault import endings, events, tokens
+from faceveil.vault import endings, events, grants
 from faceveil.vault.database import LOCK_SECONDS
 from faceveil.vault.endings import Ending
-from faceveil.vault.purge import owe_purge
+from faceveil.vault.payloads import Matcher
 from faceveil.vault.scan import all_rows
 from faceveil.vault.sealing import NameKeys, Record, Sealer
+from faceveil.vault.sql import revoked_record
 from faceveil.vault.store import Store
 
 _FORMAT = "faceveil deletions"
@@ -56,14 +57,15 @@ def save(store: Store, path: PathLike) -> Deletions:
         if not held:
             raise ConflictError(f"Another command is writing {path}. Let it finish, then run this again.")
         earlier = load(store, path) if file.exists() else Deletions(frozenset(), frozenset(), {})
-        with store.database.snapshot() as connection:
+        with store.snapshot() as connection:
             own, keys = endings.all_endings(connection), store.name_keys(connection).own
+            revoked_tokens = {grant.id for grant in grants.everyone(store, connection) if grant.revoked}
         # Sorted, a named ending replaces its twin from a list of version 1.
         merged = {ending[:3]: ending for ending in sorted(earlier.endings | own)}
         saved = Deletions(
             frozenset(merged.values()),
-            earlier.revoked_tokens | {token.id for token in tokens.everyone(store) if token.revoked},
-            earlier.name_keys | {key_id(key).hex(): store.sealer.box.seal(key, _KEY_CONTEXT) for key in keys},
+            earlier.revoked_tokens | revoked_tokens,
+            earlier.name_keys | {key_id(key).hex(): store.seal(key, _KEY_CONTEXT) for key in keys},
         )
         content = {
             "format": _FORMAT,
@@ -98,7 +100,7 @@ def load(store: Store, path: PathLike) -> Deletions:
     return found
 
 
-def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()) -> Applied:
+def apply(store: Store, matcher: Matcher, deletions: Deletions, retired: Sequence[StorageKey] = ()) -> Applied:
     """Do what a restored vault has not seen, in one transaction. Doing it twice changes nothing. A purge is owed."""
     with store.writing() as (connection, (own_revision,)):
         keys = _with_listed_keys(store.name_keys(connection), deletions, [store, *map(store.under, retired)])
@@ -110,7 +112,7 @@ def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()
 
         gone = {ending.name for ending in unseen if ending.deleted and ending.name}
         deleted, revoked, spared = [], [], 0
-        for row, record, names, due in list(_concerned(connection, store.sealer, keys, unseen)):
+        for row, record, names, due in list(_concerned(connection, store, keys, unseen)):
             if any(ending.deleted for ending in due):
                 endings.remove(connection, row.id, store.claim(connection, 1).start)
                 gone.update(names[:1])
@@ -118,17 +120,18 @@ def apply(store: Store, deletions: Deletions, retired: Sequence[StorageKey] = ()
                 continue
             spared += not gone.isdisjoint(names)
             gone.difference_update(names)
-            if due and record is not None and record.template is not None:
-                blocked = store.sealer.seal(record.revoked(max(ending.time for ending in due)), row.subject_hash)
+            if due and record is not None and record.payload is not None:
+                moment = max(ending.time for ending in due)
+                blocked = store.seal_record(revoked_record(matcher, record, moment), row.subject_hash)
                 endings.overwrite(connection, row.id, store.claim(connection, 1).start, blocked)
                 revoked.append(row.id)
         endings.note(connection, unseen)
         endings.bury(connection, list(gone), confirmed=True)
         events.append_direct(connection, "delete", deleted)
         events.append_direct(connection, "revoke", revoked)
-        revoked_tokens = tokens.revoke_all(connection, store.sealer, deletions.revoked_tokens)
+        revoked_tokens = grants.revoke(store, connection, deletions.revoked_tokens)
         if deleted or revoked:
-            owe_purge(connection, store.sealer, own_revision, None)
+            store.owe_purge(connection, own_revision, None)
     return Applied(len(deleted), len(revoked), revoked_tokens, spared)
 
 
@@ -140,7 +143,7 @@ def _ending(row: int, revision: int, time: int, deleted: bool, name: str = "") -
 
 def _with_listed_keys(keys: NameKeys, deletions: Deletions, stores: list[Store]) -> NameKeys:
     for name in sorted(deletions.name_keys.keys() - {key_id(key).hex() for key in keys.own}):
-        tries = (store.sealer.box.open(deletions.name_keys[name], _KEY_CONTEXT) for store in stores)
+        tries = (store.unseal(deletions.name_keys[name], _KEY_CONTEXT) for store in stores)
         if (key := next(filter(None, tries), None)) is None:
             raise WrongKeyError(
                 "The list of deletions was saved under a site key that is not here. "
@@ -160,7 +163,7 @@ def _concerned(
         by_row[ending.record_id].append(ending)
     for rows in all_rows(connection) if unseen else ():
         for row in rows:
-            if (record := sealer.open(row.sealed, row.subject_hash)) is None:
+            if (record := sealer.open_record(row.sealed, row.subject_hash)) is None:
                 if row.id in by_row:
                     yield row, None, [], by_row[row.id]
                 continue

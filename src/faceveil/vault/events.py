@@ -73,9 +73,9 @@ def latest(
     if since is not None:
         query = query.where(events.c.time >= _stored(since))
     found = []
-    with store.database.connect() as connection:
+    with store.reading() as connection:
         for row in connection.execute(query.execution_options(yield_per=1000)):
-            record = store.sealer.open(row.sealed, row.subject_hash)
+            record = store.open_record(row.sealed, row.subject_hash)
             moment, subject = datetime.fromtimestamp(row.time / 1000, UTC), record.subject if record else None
             found.append(Event(moment, row.token_id, row.action, row.record_id, subject, row.outcome))
     return found[::-1]
@@ -84,10 +84,10 @@ def latest(
 def prune(store: Store, before: datetime) -> int:
     """Remove the older events. Returns how many."""
     old, removed = events.c.time < _stored(before), 0
-    with store.database.connect() as connection:
+    with store.reading() as connection:
         first, last = connection.execute(select(func.min(events.c.id), func.max(events.c.id)).where(old)).one()
     for start in range(first or 0, (last or -1) + 1, _PRUNED_AT_ONCE):
-        with store.database.transaction(()) as connection:
+        with store.transaction(()) as connection:
             if start == first:
                 append_direct(connection, "prune-events")
             part = events.c.id.between(start, min(start + _PRUNED_AT_ONCE - 1, last))

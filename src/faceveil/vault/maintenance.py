@@ -7,10 +7,9 @@ from sqlalchemy import bindparam, select
 from faceveil._runtime.progress import progress
 from faceveil.errors import TamperedError
 from faceveil.keys.secret import StorageKey
-from faceveil.vault import checkpoints, endings, events, tokens
+from faceveil.vault import Page, checkpoints, endings, events, grants
 from faceveil.vault.database import in_parts
-from faceveil.vault.purge import owe_purge
-from faceveil.vault.scan import Page, all_rows, count_changed, opened
+from faceveil.vault.scan import all_rows, count_changed, opened
 from faceveil.vault.schema import header, lost, records
 from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
@@ -29,30 +28,31 @@ def rekey(store: Store, key: StorageKey, convert: Callable[[Page], list[Record]]
             for rows in all_rows(connection):
                 if (page := opened(store, connection, rows)).damaged:
                     raise TamperedError(
-                        f"Row {page.damaged[0]} of the vault {store.database.name} does not open, so it cannot move to "
+                        f"Row {page.damaged[0]} of the vault {store.name} does not open, so it cannot move to "
                         "a new key. Nothing has changed. Restore a backup, or remove such rows with faceveil repair."
                     )
-                hashes = [new.sealer.subject_hash(record.subject) for record in page.records]
+                hashes = [new.subject_hash(record.subject) for record in page.records]
                 changes = [
-                    {"row_id": row_id, "subject_hash": name, "sealed": new.sealer.seal(record, name)}
+                    {"row_id": row_id, "subject_hash": name, "sealed": new.seal_record(record, name)}
                     for row_id, name, record in zip(page.ids, hashes, convert(page), strict=True)
                 ]
                 connection.execute(_RESEAL, changes)
                 advance(len(rows))
-        tokens.reseal(connection, store.sealer, new.sealer)
-        checkpoints.reseal(connection, store.sealer, new.sealer)
+        for grant in grants.everyone(store, connection):
+            grants.write(new, connection, grant)
+        checkpoints.reseal(connection, store, new)
         new.write_name_keys(connection, store.name_keys(connection))
         new.write_settings(connection, store.settings(connection))
         connection.execute(header.update().values(next_key_id=None))
         events.append_direct(connection, "rotate-key")
-        owe_purge(connection, new.sealer, revision, None)
+        new.owe_purge(connection, revision, None)
     return new
 
 
 def remove_damaged(store: Store, unusable: Callable[[Page], list[int]] = lambda _: []) -> int:
     """Remove the rows that do not open or are `unusable`. Returns how many. A rebuild of the file is owed."""
     suspects = []
-    with store.database.connect() as connection, progress("Checking rows", count_changed(connection)) as advance:
+    with store.reading() as connection, progress("Checking rows", count_changed(connection)) as advance:
         for rows in all_rows(connection):
             page = opened(store, connection, rows)
             suspects += page.damaged + unusable(page)
@@ -72,7 +72,7 @@ def remove_damaged(store: Store, unusable: Callable[[Page], list[int]] = lambda 
         ):
             connection.execute(lost.insert(), [{"subject_hash": name} for name in new])
             keys = store.name_keys(connection)
-            store.write_name_keys(connection, keys._replace(lost=tuple({*keys.lost, store.sealer.hash_key})))
+            store.write_name_keys(connection, keys._replace(lost=tuple({*keys.lost, store.hash_key})))
         events.append_direct(connection, "repair", damaged)
-        owe_purge(connection, store.sealer, own_revision, None)
+        store.owe_purge(connection, own_revision, None)
     return len(damaged)

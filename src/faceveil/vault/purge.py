@@ -36,15 +36,13 @@ _handles: dict[tuple[int, int], BinaryIO] = {}
 _handles_lock = PerProcess(threading.Lock)
 
 
-def owe_purge(connection: Connection, sealer: Sealer, revision: int, traces: Sequence[bytes] | None) -> None:
-    """Note that the file must be searched for `traces`, or with None, rebuilt."""
+def owe(connection: Connection, sealer: Sealer, revision: int, traces: Sequence[bytes] | None) -> None:
     if connection.dialect.name == "sqlite":
-        sealed = None if traces is None or len(traces) > _MOST_TRACES else sealer.box.seal(b"".join(traces), _CONTEXT)
+        sealed = None if traces is None or len(traces) > _MOST_TRACES else sealer.seal(b"".join(traces), _CONTEXT)
         connection.execute(purges.insert(), {"revision": revision, "sealed": sealed})
 
 
-def purge(database: Database, sealer: Sealer) -> None:
-    """Do all that is owed, waiting for readers to finish."""
+def do_all(database: Database, sealer: Sealer) -> None:
     try:
         _purge(database, sealer, LOCK_SECONDS, _REBUILD_SECONDS)
     except BusyError:
@@ -56,8 +54,7 @@ def purge(database: Database, sealer: Sealer) -> None:
         raise StorageError(f"The change is made, but its old bytes remain until the next command. {error}") from None
 
 
-def finish_purges(database: Database, sealer: Sealer) -> None:
-    """Do what an earlier call left, unless that would mean waiting for anyone."""
+def do_in_passing(database: Database, sealer: Sealer) -> None:
     with suppress(StorageError):
         _purge(database, sealer, _IN_PASSING_SECONDS, 0)
 
@@ -96,7 +93,7 @@ def _owed(database: Database) -> dict[int, bytes]:
 def _traces(sealer: Sealer, owed: list[bytes]) -> list[bytes] | None:
     traces: list[bytes] = []
     for sealed in owed:
-        if (content := sealer.box.open(sealed, _CONTEXT)) is None:
+        if (content := sealer.unseal(sealed, _CONTEXT)) is None:
             return None
         traces += [content[start : start + TRACE_BYTES] for start in range(0, len(content), TRACE_BYTES)]
     return traces if len(traces) <= _MOST_TRACES else None

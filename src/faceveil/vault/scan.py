@@ -1,13 +1,14 @@
 """Reading many records, a page at a time, so that no reader holds up writers or fills memory."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from faceveil._runtime.progress import progress
+from faceveil.vault import Changes, Moment, Page
 from faceveil.vault.database import in_parts
 from faceveil.vault.schema import records, removals
-from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
 
 PAGE_ROWS = 1024
@@ -18,15 +19,12 @@ _CHANGED = (
     .order_by(records.c.revision)
     .limit(bindparam("rows"))
 )
+_REMOVED = select(removals.c.record_id).where(
+    removals.c.revision > bindparam("after"), removals.c.revision <= bindparam("until")
+)
 _FIRST = select(records).order_by(records.c.id).limit(PAGE_ROWS)
 _FOLLOWING = _FIRST.where(records.c.id > bindparam("after"))
 _BY_IDS = select(records).where(records.c.id.in_(bindparam("ids", expanding=True)))
-
-
-class Page(NamedTuple):
-    ids: list[int]
-    records: list[Record]
-    damaged: list[int]  # the ids of rows that do not open
 
 
 def changed_rows(connection: Connection, after: int, until: int) -> Sequence[Any]:
@@ -34,11 +32,25 @@ def changed_rows(connection: Connection, after: int, until: int) -> Sequence[Any
     return connection.execute(_CHANGED, {"after": after, "until": until, "rows": PAGE_ROWS}).all()
 
 
-def changed_records(store: Store, connection: Connection, after: int, until: int) -> Iterator[Page]:
-    """Outside a snapshot, this misses whoever is changed again meanwhile."""
-    while rows := changed_rows(connection, after, until):
-        yield opened(store, connection, rows)
-        after = rows[-1].revision
+def changes(store: Store, since: Moment | None) -> Generator[Changes, None, None]:
+    """The first reading holds up no purge, but misses whoever is renewed during it. The second is one snapshot."""
+    for reading in (store.reading, store.snapshot):
+        with reading() as connection:
+            header = store.header(connection)
+            if (now := Moment(header.copy_id, header.revision, store.opened_settings(header.sealed))) == since:
+                return
+            after = since.revision if since and since.copy_id == now.copy_id and since.revision <= now.revision else 0
+            removed = connection.scalars(_REMOVED, {"after": after, "until": now.revision}).all()
+            yield Changes(now, not after, removed, _changed_records(store, connection, after, now.revision))
+            since = now
+
+
+def _changed_records(store: Store, connection: Connection, after: int, until: int) -> Iterator[Page]:
+    with progress("Loading the gallery", count_changed(connection, after)) as advance:
+        while rows := changed_rows(connection, after, until):
+            yield opened(store, connection, rows)
+            after = rows[-1].revision
+            advance(len(rows))
 
 
 def all_rows(connection: Connection) -> Iterator[Sequence[Any]]:
@@ -49,24 +61,21 @@ def all_rows(connection: Connection) -> Iterator[Sequence[Any]]:
         rows = connection.execute(_FOLLOWING, {"after": rows[-1].id}).all()
 
 
-def removed_ids(connection: Connection, after: int, until: int) -> Sequence[int]:
-    return connection.scalars(select(removals.c.record_id).where(removals.c.revision.between(after + 1, until))).all()
-
-
 def count_changed(connection: Connection, after: int = 0) -> int:
     return connection.scalar(select(func.count()).where(records.c.revision > after)) or 0
 
 
-def records_by_id(store: Store, connection: Connection, ids: Sequence[int]) -> Iterator[Page]:
-    """Those of the rows that still exist."""
+def records_by_id(store: Store, ids: Sequence[int]) -> Iterator[Page]:
     for part in in_parts(ids):
-        yield opened(store, connection, connection.execute(_BY_IDS, {"ids": part}).all())
+        with store.reading() as connection:
+            page = opened(store, connection, connection.execute(_BY_IDS, {"ids": part}).all())
+        yield page
 
 
 def opened(store: Store, connection: Connection, rows: Sequence[Any]) -> Page:
     page = Page([], [], [])
     for row_id, _, subject_hash, sealed in rows:
-        if (record := store.sealer.open(sealed, subject_hash)) is None:
+        if (record := store.open_record(sealed, subject_hash)) is None:
             page.damaged.append(row_id)
         else:
             page.ids.append(row_id)

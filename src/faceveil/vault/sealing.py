@@ -3,12 +3,11 @@
 import hashlib
 import json
 import struct
-import time
 from typing import NamedTuple
 
-from faceveil.api.template import Template
 from faceveil.keys.aead import Box
 from faceveil.keys.secret import StorageKey, derive
+from faceveil.vault.payloads import Payload
 
 HASH_BYTES = 16
 
@@ -20,20 +19,9 @@ _REVOKED, _ACTIVE, _REVOKED_HOLDER = range(3)
 
 class Record(NamedTuple):
     subject: str
-    template: Template | None  # None once revoked
+    payload: Payload | None  # None once revoked
     changed: int  # seconds since 1970
-    held_key: bool = False  # before the revocation
-
-    @property
-    def holds_key(self) -> bool:
-        return self.held_key if self.template is None else not self.template.wrapped_key
-
-    def revoked(self, moment: int) -> "Record":
-        return Record(self.subject, None, moment, self.holds_key)
-
-    @classmethod
-    def now(cls, subject: str, template: Template | None) -> "Record":
-        return cls(subject, template, int(time.time()))
+    held_key: bool = False  # of someone revoked: that they held their own key
 
 
 class Sealer:
@@ -41,7 +29,8 @@ class Sealer:
 
     def __init__(self, key: StorageKey, vault_id: bytes, profile_id: str = "") -> None:
         self.key_id = key.id
-        self.box = Box(derive(key.reveal() + vault_id, b"seal rows"))
+        box = Box(derive(key.reveal() + vault_id, b"seal rows"))
+        self.seal, self.unseal = box.seal, box.open
         self.hash_key = derive(key.reveal() + vault_id, b"hash subjects")
         self._hasher = hashlib.blake2b(key=self.hash_key, digest_size=HASH_BYTES)
         self._context = b"record " + profile_id.encode()
@@ -51,22 +40,22 @@ class Sealer:
         hasher.update(subject.encode())
         return hasher.digest()
 
-    def seal(self, record: Record, subject_hash: bytes) -> bytes:
+    def seal_record(self, record: Record, subject_hash: bytes) -> bytes:
         name = record.subject.encode()
-        state = _ACTIVE if record.template is not None else _REVOKED_HOLDER if record.held_key else _REVOKED
+        state = _ACTIVE if record.payload is not None else _REVOKED_HOLDER if record.held_key else _REVOKED
         head = _HEAD.pack(state, record.changed, len(name))
-        body = b"" if record.template is None else record.template.pack()
-        return self.box.seal(head + name + bytes(-len(name) % _SUBJECT_BLOCK) + body, self._context + subject_hash)
+        padding = bytes(-len(name) % _SUBJECT_BLOCK)
+        return self.seal(head + name + padding + (record.payload or b""), self._context + subject_hash)
 
-    def open(self, sealed: bytes, subject_hash: bytes) -> Record | None:
+    def open_record(self, sealed: bytes, subject_hash: bytes) -> Record | None:
         """None for a row that was altered, or moved from another subject, profile or vault."""
-        content = self.box.open(sealed, self._context + subject_hash) if isinstance(subject_hash, bytes) else None
+        content = self.unseal(sealed, self._context + subject_hash) if isinstance(subject_hash, bytes) else None
         if content is None:
             return None
         state, changed, length = _HEAD.unpack_from(content)
         end = _HEAD.size + length
-        template = Template.unpack(content, end + -length % _SUBJECT_BLOCK) if state == _ACTIVE else None
-        return Record(content[_HEAD.size : end].decode(), template, changed, state == _REVOKED_HOLDER)
+        payload = content[end + -length % _SUBJECT_BLOCK :] if state == _ACTIVE else None
+        return Record(content[_HEAD.size : end].decode(), payload, changed, state == _REVOKED_HOLDER)
 
 
 class NameKeys(NamedTuple):
@@ -86,12 +75,12 @@ class NameKeys(NamedTuple):
     def lost_hashes(self, subject: str) -> list[bytes]:
         return _hashes(subject, self.lost)
 
-    def seal(self, sealer: Sealer) -> bytes:
-        return sealer.box.seal(json.dumps([[key.hex() for key in keys] for keys in self]).encode(), _NAMES_CONTEXT)
+    def sealed(self, sealer: Sealer) -> bytes:
+        return sealer.seal(json.dumps([[key.hex() for key in keys] for keys in self]).encode(), _NAMES_CONTEXT)
 
     @classmethod
     def open(cls, sealed: bytes, sealer: Sealer) -> "NameKeys | None":
-        content = sealer.box.open(sealed, _NAMES_CONTEXT)
+        content = sealer.unseal(sealed, _NAMES_CONTEXT)
         return None if content is None else cls(*(tuple(map(bytes.fromhex, keys)) for keys in json.loads(content)))
 
 

@@ -1,7 +1,7 @@
 """A vault in an SQL database: the life of each subject's record."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -9,65 +9,55 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
+from faceveil import vault
 from faceveil._runtime.paths import quoted
-from faceveil.api.template import Decision, Template, Ticket
-from faceveil.embeddings import Array
 from faceveil.errors import ConflictError, InputError, RevokedError, TamperedError, UnknownSubjectError
-from faceveil.vault import (
-    Checkpoint,
-    Enrolment,
-    Entries,
-    Listed,
-    Listing,
-    Settings,
-    Skipped,
-    checkpoints,
-    endings,
-    events,
-    scan,
-)
+from faceveil.keys.secret import StorageKey
+from faceveil.vault import Checkpoint, Entries, Page, Skipped, checkpoints, endings, events, maintenance, scan
 from faceveil.vault.database import in_parts
-from faceveil.vault.purge import TRACE_BYTES, owe_purge, purge
+from faceveil.vault.payloads import Decision, Matcher, Payload, Probe, Ticket
+from faceveil.vault.purge import TRACE_BYTES
 from faceveil.vault.schema import header, lost, records, tombstones
 from faceveil.vault.sealing import Record
 from faceveil.vault.store import Store
 
-_BY_HASH = select(records.c.id, records.c.sealed, select(header.c.sealed).scalar_subquery().label("settings")).where(
-    records.c.subject_hash == bindparam("hash")
-)
-_PRESENT = select(records.c.subject_hash).where(records.c.subject_hash.in_(bindparam("hashes", expanding=True)))
+# The settings come with each row, so that one statement gives a template and the threshold of the same moment.
+_ROWS = select(records, select(header.c.sealed).scalar_subquery().label("settings"))
+_ONE = _ROWS.where(records.c.subject_hash == bindparam("hash"))
+_AMONG = records.c.subject_hash.in_(bindparam("hashes", expanding=True))
+_MANY, _PRESENT = _ROWS.where(_AMONG), select(records.c.subject_hash).where(_AMONG)
 _CHANGED_SINCE = select(records.c.revision).where(records.c.revision >= bindparam("since"))
 
 
 class SqlVault:
-    def __init__(self, store: Store, token_id: str = events.DIRECT) -> None:
+    def __init__(self, store: Store, matcher: Matcher, token_id: str = events.DIRECT) -> None:
         """Each change goes into the event log under `token_id`, in the same transaction."""
-        self.store, self._token_id = store, token_id
+        self._store, self._matcher, self._token_id = store, matcher, token_id
 
     @property
     def key_id(self) -> str:
-        return self.store.sealer.key_id
+        return self._store.key_id
 
     def close(self) -> None:
-        self.store.close()
+        self._store.close()
 
-    def settings(self) -> Settings:
-        return self.store.settings()
+    def settings(self) -> vault.Settings:
+        return self._store.settings()
 
     def set_threshold(self, threshold: float, search_thresholds: Sequence[Sequence[float]]) -> None:
-        with self.store.writing(0) as (connection, _):
+        with self._store.writing(0) as (connection, _):
             settings = replace(
-                self.store.settings(connection), threshold=threshold, search_thresholds=search_thresholds
+                self._store.settings(connection), threshold=threshold, search_thresholds=search_thresholds
             )
-            self.store.write_settings(connection, settings)
+            self._store.write_settings(connection, settings)
             self._log(connection, "threshold", None)
 
     def enroll(self, entries: Entries, checkpoint: Checkpoint | None = None, *, even_deleted: bool = False) -> Skipped:
-        sealer = self.store.sealer
-        hashes = [sealer.subject_hash(subject) for subject, _ in entries]
-        sealed = [sealer.seal(Record.now(*entry), name) for entry, name in zip(entries, hashes, strict=True)]
-        with self.store.writing(len(entries)) as (connection, ids):
-            deleted = endings.buried(self.store, connection, [subject for subject, _ in entries])
+        store, now = self._store, int(time.time())
+        hashes = [store.subject_hash(subject) for subject, _ in entries]
+        sealed = [store.seal_record(Record(*entry, now), name) for entry, name in zip(entries, hashes, strict=True)]
+        with self._store.writing(len(entries)) as (connection, ids):
+            deleted = endings.buried(self._store, connection, [subject for subject, _ in entries])
             if even_deleted:
                 endings.unbury(connection, list(deleted))
             barred = {} if even_deleted else dict.fromkeys(deleted.values())
@@ -76,186 +66,212 @@ class SqlVault:
             stored = set(connection.scalars(_CHANGED_SINCE, {"since": ids.start}).all())
             events.append_for_rows(connection, self._token_id, "enroll", ids.start)
             if checkpoint is not None:
-                checkpoints.save(connection, sealer, checkpoint)
+                checkpoints.save(connection, store, checkpoint)
             # The same template means the same enrolment, sent again after its reply was lost.
             existing = [
                 subject
-                for number, (subject, template) in zip(ids, entries, strict=True)
-                if number not in stored and subject not in barred and not self._holds(connection, subject, template)
+                for number, (subject, payload) in zip(ids, entries, strict=True)
+                if number not in stored and subject not in barred and not self._holds(connection, subject, payload)
             ]
             if not stored and checkpoint is None:
                 connection.rollback()  # a refusal changes nothing, not even the revision
             return Skipped(existing, list(barred))
 
     def enrolled(self, subjects: Sequence[str]) -> list[str]:
-        by_hash = {self.store.sealer.subject_hash(subject): subject for subject in subjects}
-        with self.store.database.connect() as connection:
+        by_hash = {self._store.subject_hash(subject): subject for subject in subjects}
+        with self._store.reading() as connection:
             found = [
                 name for part in in_parts(list(by_hash)) for name in connection.scalars(_PRESENT, {"hashes": part})
             ]
-            self.store.header(connection)  # a retired key also finds nobody
+            self._store.header(connection)  # a retired key also finds nobody
         return [by_hash[name] for name in found]
 
     def position(self, source: str) -> int:
-        with self.store.database.connect() as connection:
-            position = checkpoints.position(connection, self.store.sealer, source)
-            self.store.header(connection)  # a retired key also finds no checkpoint
+        with self._store.reading() as connection:
+            position = checkpoints.position(connection, self._store, source)
+            self._store.header(connection)  # a retired key also finds no checkpoint
         return position
 
     def ticket(self, subject: str) -> Ticket:
-        with self.store.database.connect() as connection:
-            template = live_template(subject, self._open(subject, self._row(connection, subject)))
-        return Ticket(template.key_id, template.wrapped_key)
+        return self.ticket_from(subject, *self.rows([subject]))
 
-    def verify(self, subject: str, key_id: bytes, probe: Array, threshold: float) -> Decision:
-        with self.store.database.connect() as connection:
-            row = self._row(connection, subject)
-        template = live_template(subject, self._open(subject, row))
-        return decide(
-            subject, template, key_id, probe, max(threshold, self.store.opened_settings(row.settings).threshold)
-        )
+    def verify(self, subject: str, probe: Probe, threshold: float) -> Decision:
+        return self.decide(subject, self.rows([subject])[0], probe, threshold)
 
-    def renew(self, subject: str, template: Template, *, store_key: bool = False) -> None:
-        with self.store.writing() as (connection, (revision,)):
-            row = self._row(connection, subject)
-            old = self._open(subject, row)
-            if old is not None and old.holds_key and template.wrapped_key and not store_key:
+    def rows(self, subjects: Sequence[str]) -> list[Any]:
+        """Each subject's sealed row, or None. A server reads many at once, for `ticket_from` and `decide`."""
+        hashes = list(map(self._store.subject_hash, subjects))
+        query, values = (_ONE, {"hash": hashes[0]}) if len(hashes) == 1 else (_MANY, {"hashes": hashes})
+        with self._store.reading() as connection:
+            found = {row.subject_hash: row for row in connection.execute(query, values).all()}
+            if len(found) < len(set(hashes)):
+                self._store.header(connection)  # a retired key also finds nobody
+        return list(map(found.get, hashes))
+
+    def ticket_from(self, subject: str, row: Any) -> Ticket:
+        return self._matcher.ticket(self._payload(subject, row))
+
+    def decide(self, subject: str, row: Any, probe: Probe, threshold: float = -1) -> Decision:
+        payload = self._payload(subject, row)
+        if self._matcher.ticket(payload).key_id != probe.key_id:
+            raise ConflictError(f"{quoted(subject)} was renewed during this verification. Try again.")
+        return self._matcher.decide(payload, probe, max(threshold, self._store.opened_settings(row.settings).threshold))
+
+    def renew(self, subject: str, payload: Payload, *, store_key: bool = False) -> None:
+        with self._store.writing() as (connection, (revision,)):
+            row, old = self._existing(connection, subject)
+            if old and holds_key(self._matcher, old) and self._matcher.ticket(payload).wrapped_key and not store_key:
                 raise InputError(
                     f"{quoted(subject)} holds their own record key. Give them a new one with --hand-key (record_key=), "
                     "or let the vault hold it from now on with --store-key (store_key=True)."
                 )
-            self._replace(connection, row, old, Record.now(subject, template), revision)
-            owe_purge(connection, self.store.sealer, revision, _traces(row))
-        self._purge()
+            self._replace(connection, row, Record(subject, payload, _moment_after(old)), revision)
+            self._store.owe_purge(connection, revision, _traces(row))
+        self.purge()
 
     def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
         renewed, traces = [], []
-        with self.store.writing(len(entries)) as (connection, revisions):
-            for (subject, template), revision in zip(entries, revisions, strict=True):
-                row = self._find(connection, subject)
-                old = row and self._open(subject, row)
-                if old and old.template is not None and not old.holds_key:
-                    self._replace(connection, row, old, Record.now(subject, template), revision)
+        with self._store.writing(len(entries)) as (connection, revisions):
+            for (subject, payload), revision in zip(entries, revisions, strict=True):
+                row, old = self._find(connection, subject)
+                if old and old.payload is not None and not holds_key(self._matcher, old):
+                    self._replace(connection, row, Record(subject, payload, _moment_after(old)), revision)
                     renewed.append(subject)
                     traces += _traces(row)
             if renewed:
-                owe_purge(connection, self.store.sealer, revisions[-1], traces)
+                self._store.owe_purge(connection, revisions[-1], traces)
         if last:
-            self._purge()
+            self.purge()
         return renewed
 
     def revoke(self, subject: str) -> None:
-        with self.store.writing() as (connection, (revision,)):
-            row = self._row(connection, subject)
-            old, blank = self._open(subject, row), Record.now(subject, None)
-            self._replace(connection, row, old, old.revoked(blank.changed) if old else blank, revision)
-            owe_purge(connection, self.store.sealer, revision, _traces(row))
-        self._purge()
+        with self._store.writing() as (connection, (revision,)):
+            row, old = self._existing(connection, subject)
+            blocked = revoked_record(self._matcher, old or Record(subject, None, 0), _moment_after(old))
+            self._replace(connection, row, blocked, revision)
+            self._store.owe_purge(connection, revision, _traces(row))
+        self.purge()
 
     def delete(self, subject: str) -> None:
         """If an earlier call on this subject was cut off, this one finishes it."""
-        with self.store.writing() as (connection, (revision,)):
-            keys, row = self.store.name_keys(connection), self._find(connection, subject)
+        with self._store.writing() as (connection, (revision,)):
+            keys, (row, old) = self._store.name_keys(connection), self._find(connection, subject)
             names = keys.names(subject)
             own_tombstone = tombstones.c.name.in_(names)
             confirmed = connection.scalar(select(tombstones.c.confirmed).where(own_tombstone))
             was_lost = select(lost).where(lost.c.subject_hash.in_(keys.lost_hashes(subject)))
             if row is not None or (confirmed is None and connection.scalar(was_lost)):
-                self._delete(connection, subject, row, names[0], revision)
+                self._delete(
+                    connection, row, endings.Ending(row.id if row else 0, revision, _moment_after(old), True, names[0])
+                )
             elif confirmed is None:
-                raise unknown_subject(subject)
+                raise _unknown(subject)
             elif confirmed:
                 raise UnknownSubjectError(f"{quoted(subject)} was deleted earlier, so there is nothing left to delete.")
-        self._purge()
-        with self.store.database.transaction() as connection:
+        self.purge()
+        with self._store.transaction() as connection:
             connection.execute(tombstones.update().where(own_tombstone).values(confirmed=True))
 
-    def listing(self, cursor: tuple[int, int] | None) -> Listing:
+    def listing(self, cursor: vault.Cursor | None) -> vault.Listing:
         """Whoever is changed during a listing moves to its end, so it goes on until it has caught up."""
-        with self.store.database.snapshot() as connection:
-            latest = self.store.header(connection).revision
+        with self._store.snapshot() as connection:
+            latest = self._store.header(connection).revision
             after, last_id = cursor or (0, latest)
             rows = scan.changed_rows(connection, after, latest)
-            page = scan.opened(self.store, connection, [row for row in rows if row.id <= last_id])
+            page = scan.opened(self._store, connection, [row for row in rows if row.id <= last_id])
         following = (rows[-1].revision, last_id) if len(rows) == scan.PAGE_ROWS else None
-        return Listing(list(map(_listed, page.ids, page.records)), page.damaged, following)
+        return vault.Listing(list(map(self._listed, page.ids, page.records)), page.damaged, following)
 
     def unlock(self, subject: str) -> None:
-        with self.store.writing(0) as (connection, _):
-            row = self._row(connection, subject)
+        with self._store.writing(0) as (connection, _):
+            row, _ = self._existing(connection, subject)
             endings.forget_failures(connection, row.id)
             self._log(connection, "unlock", row.id)
 
     def record_id(self, subject: str) -> int:
-        with self.store.database.connect() as connection:
-            return int(self._row(connection, subject).id)
+        if (row := self.rows([subject])[0]) is None:
+            raise _unknown(subject)
+        return int(row.id)
+
+    def changes(self, since: vault.Moment | None) -> Generator[vault.Changes, None, None]:
+        return scan.changes(self._store, since)
+
+    def records(self, ids: Sequence[int]) -> Iterator[Page]:
+        return scan.records_by_id(self._store, ids)
+
+    def rekeyed(self, key: StorageKey, convert: Callable[[Page], list[Record]]) -> "SqlVault":
+        return SqlVault(maintenance.rekey(self._store, key, convert), self._matcher)
+
+    def repair(self, unusable: Callable[[Page], list[int]]) -> int:
+        removed = maintenance.remove_damaged(self._store, unusable)
+        self.purge()
+        return removed
+
+    def purge(self) -> None:
+        self._store.purge()
 
     def _log(self, connection: Connection, action: str, record_id: int | None) -> None:
         events.append(connection, [events.Entry(self._token_id, action, record_id, "ok")])
 
-    def _replace(self, connection: Connection, row: Any, old: Record | None, new: Record, revision: int) -> None:
-        """`old` is None for a damaged row, which this mends."""
-        sealer, name = self.store.sealer, self.store.name_keys(connection).names(new.subject)[0]
-        new = new._replace(changed=_moment_after(old))
-        endings.overwrite(connection, row.id, revision, sealer.seal(new, sealer.subject_hash(new.subject)))
+    def _replace(self, connection: Connection, row: Any, new: Record, revision: int) -> None:
+        name = self._store.name_keys(connection).names(new.subject)[0]
+        endings.overwrite(connection, row.id, revision, self._store.seal_record(new, row.subject_hash))
         endings.note(connection, [endings.Ending(row.id, revision, new.changed, False, name)])
-        self._log(connection, "revoke" if new.template is None else "renew", row.id)
+        self._log(connection, "revoke" if new.payload is None else "renew", row.id)
 
-    def _delete(self, connection: Connection, subject: str, row: Any, name: bytes, revision: int) -> None:
+    def _delete(self, connection: Connection, row: Any, ending: endings.Ending) -> None:
         """`row` is None for someone whose damaged row a repair removed."""
         if row is not None:
-            endings.remove(connection, row.id, revision)
-            owe_purge(connection, self.store.sealer, revision, [self.store.sealer.subject_hash(subject), *_traces(row)])
-        moment = _moment_after(row and self._open(subject, row))
-        endings.note(connection, [endings.Ending(row.id if row else 0, revision, moment, True, name)])
-        endings.bury(connection, [name], confirmed=False)
+            endings.remove(connection, row.id, ending.revision)
+            self._store.owe_purge(connection, ending.revision, [row.subject_hash, *_traces(row)])
+        endings.note(connection, [ending])
+        endings.bury(connection, [ending.name], confirmed=False)
         self._log(connection, "delete", row and row.id)
 
-    def _purge(self) -> None:
-        purge(self.store.database, self.store.sealer)
+    def _find(self, connection: Connection, subject: str) -> tuple[Any, Record | None]:
+        """The row or None, and its record, which is None for a damaged row."""
+        row = connection.execute(_ONE, {"hash": self._store.subject_hash(subject)}).first()
+        return row, None if row is None else self._store.open_record(row.sealed, row.subject_hash)
 
-    def _find(self, connection: Connection, subject: str) -> Any:
-        return connection.execute(_BY_HASH, {"hash": self.store.sealer.subject_hash(subject)}).first()
+    def _existing(self, connection: Connection, subject: str) -> tuple[Any, Record | None]:
+        row, record = self._find(connection, subject)
+        if row is None:
+            raise _unknown(subject)
+        return row, record
 
-    def _row(self, connection: Connection, subject: str) -> Any:
-        if (row := self._find(connection, subject)) is None:
-            self.store.header(connection)  # a retired key also finds nobody
-            raise unknown_subject(subject)
-        return row
+    def _holds(self, connection: Connection, subject: str, payload: Payload) -> bool:
+        record = self._find(connection, subject)[1]
+        return record is not None and record.payload == payload
 
-    def _open(self, subject: str, row: Any) -> Record | None:
-        return self.store.sealer.open(row.sealed, self.store.sealer.subject_hash(subject))
+    def _payload(self, subject: str, row: Any) -> Payload:
+        if row is None:
+            raise _unknown(subject)
+        if (record := self._store.open_record(row.sealed, row.subject_hash)) is None:
+            raise TamperedError(
+                f"The row of {quoted(subject)} was altered or swapped with another. Restore a backup, or renew them."
+            )
+        if record.payload is None:
+            raise RevokedError(f"{quoted(subject)} is revoked. Renew them with a new capture.")
+        return record.payload
 
-    def _holds(self, connection: Connection, subject: str, template: Template) -> bool:
-        record = self._open(subject, self._row(connection, subject))
-        return record is not None and record.template is not None and record.template.pack() == template.pack()
+    def _listed(self, row_id: int, record: Record) -> vault.Listed:
+        subject, payload, changed, held_key = record
+        wrapped_key = b"" if payload is None else self._matcher.ticket(payload).wrapped_key
+        holder = held_key if payload is None else not wrapped_key
+        enrolment = vault.Enrolment(subject, payload is None, holder, datetime.fromtimestamp(changed, UTC))
+        return vault.Listed(enrolment, row_id, wrapped_key)
 
 
-def unknown_subject(subject: str) -> UnknownSubjectError:
+def holds_key(matcher: Matcher, record: Record) -> bool:
+    return record.held_key if record.payload is None else not matcher.ticket(record.payload).wrapped_key
+
+
+def revoked_record(matcher: Matcher, record: Record, moment: int) -> Record:
+    return Record(record.subject, None, moment, holds_key(matcher, record))
+
+
+def _unknown(subject: str) -> UnknownSubjectError:
     return UnknownSubjectError(f"Nobody is enrolled as {quoted(subject)}. Check the id, or enrol them.")
-
-
-def live_template(subject: str, record: Record | None) -> Template:
-    if record is None:
-        raise TamperedError(
-            f"The row of {quoted(subject)} was altered or swapped with another. Restore a backup, or renew them."
-        )
-    if record.template is None:
-        raise RevokedError(f"{quoted(subject)} is revoked. Renew them with a new capture.")
-    return record.template
-
-
-def decide(subject: str, template: Template, key_id: bytes, probe: Array, threshold: float) -> Decision:
-    if template.key_id != key_id:
-        raise ConflictError(f"{quoted(subject)} was renewed during this verification. Try again.")
-    score = template.score(probe)
-    return Decision(score >= threshold, score, threshold)
-
-
-def _listed(row_id: int, record: Record) -> Listed:
-    changed = datetime.fromtimestamp(record.changed, UTC)
-    enrolment = Enrolment(record.subject, record.template is None, record.holds_key, changed)
-    return Listed(enrolment, row_id, b"" if record.template is None else record.template.wrapped_key)
 
 
 def _moment_after(old: Record | None) -> int:

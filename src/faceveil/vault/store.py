@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, Self
@@ -12,9 +12,8 @@ from sqlalchemy import Connection, bindparam, inspect, select
 from faceveil._runtime.files import PathLike
 from faceveil.errors import FormatError, TamperedError, WrongKeyError
 from faceveil.keys.secret import StorageKey
-from faceveil.vault import Settings, wrong_key
+from faceveil.vault import Settings, purge, wrong_key
 from faceveil.vault.database import Database
-from faceveil.vault.purge import finish_purges
 from faceveil.vault.schema import VERSION, header, metadata
 from faceveil.vault.sealing import NameKeys, Sealer
 
@@ -30,12 +29,14 @@ _CLAIM = (
 )
 
 
-class Store:
+class Store(Sealer):
     """A database under one storage key. It never changes keys, so a call cannot mix two."""
 
     def __init__(self, database: Database, key: StorageKey, vault_id: bytes, profile_id: str = "") -> None:
-        self.database, self.vault_id, self._profile_id = database, vault_id, profile_id
-        self.sealer = Sealer(key, vault_id, profile_id)
+        super().__init__(key, vault_id, profile_id)
+        self.vault_id, self.name, self.file = vault_id, database.name, database.file
+        self.reading, self.snapshot, self.transaction = database.connect, database.snapshot, database.transaction
+        self._database, self._profile_id = database, profile_id
         self._last_settings: tuple[bytes, Settings] | None = None
 
     @classmethod
@@ -54,7 +55,7 @@ class Store:
             store = cls(database, key, found.vault_id, store.opened_settings(found.sealed).profile_id)
             if found.version < VERSION:
                 store._migrate()
-            finish_purges(database, store.sealer)
+            store.finish_purges()
             return store
         except BaseException:
             database.close()
@@ -62,46 +63,42 @@ class Store:
 
     def under(self, key: StorageKey) -> "Store":
         """The same database, as it will open after a rotation to that key."""
-        return Store(self.database, key, self.vault_id, self._profile_id)
+        return Store(self._database, key, self.vault_id, self._profile_id)
 
     def close(self) -> None:
-        self.database.close()
+        self._database.close()
 
     def header(self, connection: Connection | None = None) -> Any:
         """The header's row. Fails if the key has been rotated since the vault was opened."""
         if connection is None:
-            with self.database.connect() as own:
+            with self.reading() as own:
                 return self.header(own)
         if (row := connection.execute(_HEADER).first()) is None or row.vault_id != self.vault_id:
-            raise FormatError(f"{self.database.name} no longer holds the vault that was opened. Open it again.")
+            raise FormatError(f"{self.name} no longer holds the vault that was opened. Open it again.")
         self._check_key(row.key_id)
         return row
-
-    def revision(self) -> int:
-        """The number of the latest change."""
-        return int(self.header().revision)
 
     def settings(self, connection: Connection | None = None) -> Settings:
         return self.opened_settings(self.header(connection).sealed)
 
     def opened_settings(self, sealed: bytes) -> Settings:
         if (last := self._last_settings) is None or last[0] != sealed:
-            if (content := self.sealer.box.open(sealed, _SETTINGS_CONTEXT)) is None:
+            if (content := self.unseal(sealed, _SETTINGS_CONTEXT)) is None:
                 raise self._altered()
             self._last_settings = last = sealed, Settings(**json.loads(content))
         return last[1]
 
     def write_settings(self, connection: Connection, settings: Settings) -> None:
-        sealed = self.sealer.box.seal(json.dumps(asdict(settings)).encode(), _SETTINGS_CONTEXT)
-        connection.execute(header.update().values(key_id=self.sealer.key_id, sealed=sealed))
+        sealed = self.seal(json.dumps(asdict(settings)).encode(), _SETTINGS_CONTEXT)
+        connection.execute(header.update().values(key_id=self.key_id, sealed=sealed))
 
     def name_keys(self, connection: Connection) -> NameKeys:
-        if (keys := NameKeys.open(self.header(connection).name_keys, self.sealer)) is None:
+        if (keys := NameKeys.open(self.header(connection).name_keys, self)) is None:
             raise self._altered()
         return keys
 
     def write_name_keys(self, connection: Connection, keys: NameKeys) -> None:
-        connection.execute(header.update().values(name_keys=keys.seal(self.sealer)))
+        connection.execute(header.update().values(name_keys=keys.sealed(self)))
 
     def mark(self, **values: object) -> None:
         """Set the header's `spare` or `next_key_id`."""
@@ -111,30 +108,42 @@ class Store:
     @contextmanager
     def writing(self, changes: int = 1) -> Iterator[tuple[Connection, range]]:
         """A transaction, and a revision number for each of its changes."""
-        with self.database.transaction() as connection:
+        with self.transaction() as connection:
             yield connection, self.claim(connection, changes)
 
     def claim(self, connection: Connection, changes: int) -> range:
         """This locks the header. So writers commit in order, and none can write under a retired key."""
-        connection.execute(_CLAIM, {"own_key": self.sealer.key_id, "changes": changes})
+        connection.execute(_CLAIM, {"own_key": self.key_id, "changes": changes})
         last = self.header(connection).revision
         return range(last - changes + 1, last + 1)
 
+    def owe_purge(self, connection: Connection, revision: int, traces: Sequence[bytes] | None) -> None:
+        """Note that the file must be searched for `traces`, or with None, rebuilt."""
+        purge.owe(connection, self, revision, traces)
+
+    def purge(self) -> None:
+        """Do all that is owed, waiting for readers to finish."""
+        purge.do_all(self._database, self)
+
+    def finish_purges(self) -> None:
+        """Do what an earlier call left, unless that would mean waiting for anyone."""
+        purge.do_in_passing(self._database, self)
+
     def _check_key(self, needed: str) -> None:
-        if needed != self.sealer.key_id:
-            raise wrong_key(f"the vault {self.database.name}", needed, self.sealer.key_id)
+        if needed != self.key_id:
+            raise wrong_key(f"the vault {self.name}", needed, self.key_id)
 
     def _altered(self) -> TamperedError:
-        return TamperedError(f"The header of the vault {self.database.name} was altered. Restore a backup.")
+        return TamperedError(f"The header of the vault {self.name} was altered. Restore a backup.")
 
     def _migrate(self) -> None:
         from faceveil.vault.migrations import migrate
 
-        with self.database.transaction([SETUP_LOCK]) as connection:
+        with self.transaction([SETUP_LOCK]) as connection:
             connection.execute(header.update().values(revision=header.c.revision))  # waits for an older writer
             found = connection.execute(_IN_EVERY_VERSION).one()
             self._check_key(found.key_id)
-            migrate(connection, self.sealer, found.version)
+            migrate(connection, self, found.version)
 
 
 def discard_unused(location: PathLike, key: StorageKey) -> None:
@@ -158,5 +167,5 @@ def _create(database: Database, key: StorageKey, settings: Settings) -> Any:
             row = {"version": VERSION, "vault_id": store.vault_id, "key_id": key.id, "revision": 0, "sealed": b""}
             connection.execute(header.insert(), row)
             store.write_settings(connection, settings)
-            store.write_name_keys(connection, NameKeys.first(store.sealer))
+            store.write_name_keys(connection, NameKeys.first(store))
     return _identity(database)

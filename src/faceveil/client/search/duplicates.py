@@ -30,7 +30,7 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
 
     wrapper = gallery.protector.wrapper
     view = (
-        gallery.index if isinstance(profile.scheme, Rotation) else Index(wrapper, gallery.store, estimate)
+        gallery.index if isinstance(profile.scheme, Rotation) else Index(wrapper, gallery.vault, estimate)
     ).current()
     pairs, damaged = _shortlist(view.chunks, 2 * top + _SPARE_PAIRS), set(view.damaged)
     found: dict[int, tuple[str, Array]] = {}

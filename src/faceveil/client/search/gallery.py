@@ -15,8 +15,7 @@ from faceveil.client.search.results import Candidate
 from faceveil.embeddings import Array
 from faceveil.errors import InputError, report_damage
 from faceveil.profile.calibration import Calibration
-from faceveil.vault.scan import records_by_id
-from faceveil.vault.store import Store
+from faceveil.vault import Settings, Vault
 
 _PROBES_AT_ONCE = 256
 _SCORES_AT_ONCE = 2**19
@@ -25,9 +24,9 @@ _MARGIN_STEPS = 2.0
 
 
 class Gallery:
-    def __init__(self, protector: Protector, store: Store) -> None:
-        self.protector, self.store, scheme = protector, store, protector.profile.scheme
-        self.index = Index(protector.wrapper, store, lambda bare, seeds: (bare, first_pass.extras(scheme, seeds)))
+    def __init__(self, protector: Protector, vault: Vault) -> None:
+        self.protector, self.vault, scheme = protector, vault, protector.profile.scheme
+        self.index = Index(protector.wrapper, vault, lambda bare, seeds: (bare, first_pass.extras(scheme, seeds)))
 
     def identify(self, probes: Array, top: int, fpir: float, calibration: Calibration) -> list[list[Candidate]]:
         check_top(top)
@@ -35,7 +34,7 @@ class Gallery:
             raise InputError(f"The false positive rate is a fraction between 0 and 1, found {fpir}. For 1% give 0.01.")
         view = self.index.current()
         chunks, damaged = view.chunks, set(view.damaged)
-        threshold = self._threshold(calibration, view.header.sealed, sum(len(chunk.ids) for chunk in chunks), fpir)
+        threshold = self._threshold(calibration, view.moment.settings, sum(len(chunk.ids) for chunk in chunks), fpir)
         results: list[list[Candidate]] = [] if chunks else [[] for _ in probes]
         for start in track(range(0, len(probes) if chunks else 0, _PROBES_AT_ONCE), "Searching"):
             block = probes[start : start + _PROBES_AT_ONCE]
@@ -49,18 +48,16 @@ class Gallery:
 
     def records(self, ids: Array, damaged: set[int]) -> Iterator[Unlocked]:
         """Those of the rows that can still be searched. Any that are damaged are added to `damaged`."""
-        with self.store.database.connect() as connection:
-            for page in records_by_id(self.store, connection, np.unique(ids).tolist()):
-                found = unlocked(self.protector.wrapper, page)
-                damaged.update(page.damaged, found.junk)
-                if found.subjects:
-                    yield found
+        for page in self.vault.records(np.unique(ids).tolist()):
+            found = unlocked(self.protector.wrapper, page)
+            damaged.update(page.damaged, found.junk)
+            if found.subjects:
+                yield found
 
-    def _threshold(self, own: Calibration, sealed: bytes, size: int, fpir: float) -> float | None:
+    def _threshold(self, own: Calibration, settings: Settings, size: int, fpir: float) -> float | None:
         """The stricter of this client's and the vault's, which may have been calibrated since."""
         if (threshold := own.search_threshold(size, fpir)) is None:
             return None
-        settings = self.store.opened_settings(sealed)
         rates, thresholds = np.reshape(settings.search_thresholds, (-1, 2)).T
         published = Calibration(settings.threshold, rates=rates, thresholds=thresholds)
         return max(threshold, published.search_threshold(size, fpir) or published.threshold)

@@ -39,13 +39,13 @@ def upgrade(operations: Operations, sealer: Sealer) -> None:
     )
 
     connection, keys = operations.get_bind(), NameKeys.first(sealer)
-    connection.execute(text("UPDATE faceveil_vault SET name_keys = :keys"), {"keys": keys.seal(sealer)})
+    connection.execute(text("UPDATE faceveil_vault SET name_keys = :keys"), {"keys": keys.sealed(sealer)})
     connection.execute(_DELETIONS, {"yes": True, "empty": b""})
     for rows in connection.execute(_REPLACED.execution_options(yield_per=1024)).partitions():
         replaced = [
             {"row": row, "revision": revision, "time": record.changed, "name": keys.names(record.subject)[0]}
             for row, revision, subject_hash, sealed in rows
-            if (record := sealer.open(sealed, subject_hash))
+            if (record := sealer.open_record(sealed, subject_hash))
         ]
         if replaced:
             connection.execute(_ENDING, [ending | {"deleted": False} for ending in replaced])
