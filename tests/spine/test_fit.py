@@ -49,8 +49,8 @@ def test_no_polyprotect_key_exceeds_the_fmr(people, strangers, overlap):
 def test_templates_of_several_samples_keep_the_fmr(people, strangers):
     profile, key, codes = fv.fit(people, center=False), fv.Key.generate(), np.arange(5)
     enrolled = strangers.vectors[:1500].reshape(300, 5, -1)
-    payloads = [Protector(profile, key).payloads(["x"], rows, 0 * codes, key)
-    templates = list(map(Template.unpack, payloads))[0] for rows in enrolled]
+    payloads = [Protector(profile, key).payloads(["x"], rows, 0 * codes, key)[0] for rows in enrolled]
+    templates = list(map(Template.unpack, payloads))
     cosines = profile.protect(strangers.vectors[1500:], key) @ value_rows([one.values for one in templates]).T
     assert np.mean(cosines * [template.weight for template in templates] >= profile.threshold) < 1.5e-3
     assert np.mean(cosines >= profile.threshold) > 1.5e-3

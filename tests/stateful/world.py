@@ -108,6 +108,9 @@ class World:
 
     def connect(self):
         """After a rotation, give the server and the clients the new key. Otherwise they stay open."""
+        if self._key is not None:
+            with suppress(fv.WrongKeyError):
+                vault_of(self.direct).settings()  # a busy app: the last connection to close would empty the journal
         self.site.client().close()
         if (key := self.site.site_key()) == self._key:
             return

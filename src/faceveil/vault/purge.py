@@ -9,7 +9,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from sqlalchemy import Connection, select
 
@@ -32,7 +31,7 @@ _IN_PASSING_SECONDS = 0.1
 _REBUILD_SECONDS = 3600
 
 # Closing any handle on a file drops this process's SQLite locks on it, so these stay open while the file exists.
-_handles: dict[tuple[int, int], BinaryIO] = {}
+_handles: dict[tuple[int, int], int] = {}
 _handles_lock = PerProcess(threading.Lock)
 
 
@@ -121,21 +120,21 @@ def _checkpoint(database: Database, seconds: float) -> bool:
 
 
 def _holds_any(file: Path, traces: Sequence[bytes]) -> bool:
-    handle = _handle(file)
-    handle.seek(0)
     # Chunks are whole pages, and no trace crosses a page.
     chunk = bytearray(_CHUNK_BYTES)
-    while traces and (size := handle.readinto(chunk)):  # type: ignore[attr-defined]
-        if any(chunk.find(trace, 0, size) >= 0 for trace in traces):
-            return True
+    with open(_handle(file), "rb", buffering=0, closefd=False) as reader:
+        reader.seek(0)
+        while traces and (size := reader.readinto(chunk)):
+            if any(chunk.find(trace, 0, size) >= 0 for trace in traces):
+                return True
     return False
 
 
-def _handle(file: Path) -> BinaryIO:
+def _handle(file: Path) -> int:
     with _handles_lock.get():
-        for identity in [identity for identity, handle in _handles.items() if not os.fstat(handle.fileno()).st_nlink]:
-            _handles.pop(identity).close()
+        for identity in [identity for identity, handle in _handles.items() if not os.fstat(handle).st_nlink]:
+            os.close(_handles.pop(identity))
         status = file.stat()
         if (identity := (status.st_dev, status.st_ino)) not in _handles:
-            _handles[identity] = file.open("rb", buffering=0)
+            _handles[identity] = os.open(file, os.O_RDONLY)
         return _handles[identity]
