@@ -13,7 +13,7 @@ import pytest
 
 import faceveil as fv
 from faceveil.api import link
-from faceveil.api.proxy import proxy_for
+from faceveil.api.address import proxy_for
 from tests.server.tools import read_call_id, read_head, reply_bytes, scripted, trusted_certificate
 from tests.vault.postgres import free_port
 

@@ -26,7 +26,7 @@ both_databases = pytest.mark.parametrize("rig", ["sqlite", "postgresql"], indire
 
 # Forking from a process that has made the imports saves a second for each server.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_OWN = [f"faceveil.{name}" for name in ("server.app", "server.process", "cli.app", "cli.serve", "cli.upkeep")]
+_OWN = [f"faceveil.{name}" for name in ("server.app", "server.process", "cli.app", "cli.server", "cli.upkeep")]
 _DRIVERS = ["psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite", "uvloop"]
 _PROCESSES.set_forkserver_preload(["pytest", "httpx2", *_OWN, *_DRIVERS])
 

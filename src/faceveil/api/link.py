@@ -13,9 +13,8 @@ import httpcore2
 
 from faceveil import errors
 from faceveil._runtime.forks import PerProcess
-from faceveil.api.address import checked_address
+from faceveil.api.address import checked_address, proxy_for
 from faceveil.api.deadline import DeadlineBackend, until
-from faceveil.api.proxy import proxy_for
 from faceveil.api.wire import API, CALL_ID_HEADER, MAX_REPLY_BYTES
 from faceveil.errors import AccessError, Error, InputError, StorageError
 

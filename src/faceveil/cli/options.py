@@ -34,6 +34,11 @@ SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", help="A Dask scheduler's address, to work there and not on this machine.")
 ]
 
+StorageKeyOption = Annotated[
+    str | None,
+    typer.Option("--storage-key", envvar="FACEVEIL_STORAGE_KEY", help="The storage key's file or its content."),
+]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -137,3 +142,19 @@ def rate(text: str | float) -> float:
         return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
     except ValueError:
         raise InputError(f"{text!r} is not a rate. Write a fraction such as 0.001, or a percentage: 0.1%.") from None
+
+
+def _host(
+    site: SiteOption = DEFAULT_SITE,
+    vault: VaultOption = None,
+    storage_key: StorageKeyOption = None,
+    key: KeyOption = None,
+) -> Site:
+    return Site(site, key=key, vault=vault, storage_key=storage_key)
+
+
+with_host = with_options("site", _host)
+
+
+def group(description: str) -> typer.Typer:
+    return typer.Typer(help=description, no_args_is_help=True, rich_markup_mode=None)

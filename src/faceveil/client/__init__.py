@@ -13,7 +13,7 @@ from faceveil.api.cosine import COSINE
 from faceveil.api.wire import is_server
 from faceveil.client.bulk import BulkEnrolment, Outcome
 from faceveil.client.key_rotation import rotate_site_key
-from faceveil.client.protector import Protector, unlocked
+from faceveil.client.protector import Protector, unwrapped
 from faceveil.client.session import Session, Sessions
 from faceveil.embeddings import Embeddings, new_subject_id, subject_id
 from faceveil.errors import AlreadyEnrolledError, ConflictError, InputError, ProfileMismatchError, report_damage
@@ -155,7 +155,7 @@ class Client:
 
     def repair(self) -> int:
         """Remove the rows that were altered, or whose wrapped key is junk. Returns how many."""
-        return self._sessions.run(lambda on: on.vault.repair(lambda page: unlocked(on.protector.wrapper, page).junk))
+        return self._sessions.run(lambda on: on.vault.repair(lambda page: unwrapped(on.protector.wrapper, page).junk))
 
     def close(self) -> None:
         self._galleries = {}

@@ -4,7 +4,7 @@ import numpy as np
 
 from faceveil._runtime.blocks import map_blocks
 from faceveil.api.template import VALUE_TYPE, Template
-from faceveil.client.protector import unlocked
+from faceveil.client.protector import unwrapped
 from faceveil.errors import InputError
 from faceveil.keys.expansion import SEED_BYTES, Key, random_keys, row_bytes
 from faceveil.keys.secret import key_id
@@ -21,7 +21,7 @@ def rotate_site_key(vault: Vault, old: KeyWrapper, new_key: Key) -> tuple[Vault,
     new, junk = KeyWrapper(new_key), []
 
     def convert(page: Page) -> list[Record]:
-        found = unlocked(old, page)
+        found = unwrapped(old, page)
         junk.extend(found.junk)
         if not found.subjects:
             return page.records

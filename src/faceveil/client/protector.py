@@ -13,12 +13,12 @@ from faceveil.keys.secret import key_id
 from faceveil.keys.site_key import KeyWrapper
 from faceveil.profile import Profile
 from faceveil.vault import Page
-from faceveil.vault.payloads import Payload, Probe, Ticket
+from faceveil.vault.payloads import Maker, Payload, Probe, Ticket
 
 _WEIGHT_STEPS_AN_OCTAVE = 4
 
 
-class Protector:
+class Protector(Maker):
     def __init__(self, profile: Profile, site_key: Key) -> None:
         self.profile = profile
         self.wrapper = KeyWrapper(site_key)
@@ -60,7 +60,7 @@ class Protector:
         return held
 
 
-class Unlocked(NamedTuple):
+class Unwrapped(NamedTuple):
     """Those records of a page that are not revoked and whose key the vault holds, with those keys."""
 
     ids: Array
@@ -71,7 +71,7 @@ class Unlocked(NamedTuple):
     junk: list[int]  # the ids of rows whose wrapped key does not open. A server cannot tell, so it stores them.
 
 
-def unlocked(wrapper: KeyWrapper, page: Page) -> Unlocked:
+def unwrapped(wrapper: KeyWrapper, page: Page) -> Unwrapped:
     ids, subjects, templates, keys, junk = [], [], [], [], []
     for row_id, record in zip(page.ids, page.records, strict=True):
         if record.payload is None or not (template := Template.unpack(record.payload)).wrapped_key:
@@ -85,7 +85,7 @@ def unlocked(wrapper: KeyWrapper, page: Page) -> Unlocked:
         keys.append(key)
     values = value_rows([template.values for template in templates])
     weights = np.array([template.weight for template in templates], np.float32)
-    return Unlocked(np.array(ids, np.int64), subjects, values, weights, byte_rows(keys), junk)
+    return Unwrapped(np.array(ids, np.int64), subjects, values, weights, byte_rows(keys), junk)
 
 
 def _averaged(protected: Array, codes: Array) -> tuple[Array, Array]:

@@ -1,1 +1,1 @@
-"""Secrets, sealing and derivations. A server may use `secret` and `aead`, and none of the rest."""
+"""Secrets, sealing and derivations. A server may use `secret`, and none of the rest."""

@@ -1,4 +1,4 @@
-"""What every kind of key shares: 256 opaque bits, a public id, and a private file."""
+"""What every kind of key shares: 256 opaque bits, a public id, a private file, derivation and sealing."""
 
 import base64
 import hashlib
@@ -9,6 +9,9 @@ import re
 import secrets
 from typing import ClassVar, NoReturn, Self
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from faceveil._runtime.files import PathLike, read_bytes, write_bytes
 from faceveil.errors import FormatError, InputError, WrongKeyError
 
@@ -18,6 +21,8 @@ KEY_ID_BYTES = 8
 _FILE_VERSION = 1
 _MAX_FILE_BYTES = 4096
 _CONTENT = re.compile(r"\{.*faceveil (storage )?key|secret\W*: ", re.DOTALL)  # also where a shell ate the quotes
+
+_NONCE_BYTES = 12
 
 
 def is_key_content(value: object) -> bool:
@@ -116,3 +121,21 @@ class StorageKey(Secret):
 
     __slots__ = ()
     kind = "storage key"
+
+
+class Box:
+    """Authenticated encryption, for rows and wrapped keys: a random nonce, then AES-256-GCM."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = AESGCM(key)
+
+    def seal(self, content: bytes, context: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, content, context)
+
+    def open(self, sealed: bytes, context: bytes) -> bytes | None:
+        """None unless `sealed` is unchanged and was made with this key and context."""
+        try:
+            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], context)
+        except (InvalidTag, TypeError, ValueError):
+            return None

@@ -1,8 +1,7 @@
 """What only the holder of the site key can do: wrap and unwrap record keys, and derive the storage key."""
 
-from faceveil.keys.aead import Box
 from faceveil.keys.expansion import Key
-from faceveil.keys.secret import KEY_BYTES, StorageKey, derive
+from faceveil.keys.secret import KEY_BYTES, Box, StorageKey, derive
 
 
 def storage_key(site_key: Key) -> StorageKey:

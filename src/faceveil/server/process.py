@@ -21,8 +21,7 @@ from faceveil.api.wire import is_loopback
 from faceveil.errors import FormatError, InputError, StorageError
 from faceveil.keys.secret import StorageKey
 from faceveil.server.attempts import Limit
-from faceveil.server.loop import BoundedLoop
-from faceveil.server.protocol import BoundedProtocol
+from faceveil.server.protocol import BoundedLoop, BoundedProtocol
 
 _WORKER_SETTINGS = "FACEVEIL_WORKER"  # workers are new processes, which get their settings through the environment
 _SHUTDOWN_SECONDS = 30

@@ -6,6 +6,7 @@ the server a fifth more processor time (3.15 ms against 2.62 ms with this class,
 """
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -14,6 +15,11 @@ from faceveil.api.wire import MAX_HEAD_BYTES
 PATIENCE_SECONDS = 10.0  # for each of: a TLS handshake, the first byte, a head, and a pause in a body
 _SLOWEST_BODY_BYTES_PER_SECOND = 4096
 _CHECKS_PER_PATIENCE = 5
+
+try:
+    from uvloop import Loop as _FastestLoop
+except ImportError:  # Windows and PyPy
+    from asyncio import SelectorEventLoop as _FastestLoop  # type: ignore[assignment]
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -73,3 +79,12 @@ class BoundedProtocol(HttpToolsProtocol):
             return True
         held_back = self.flow.read_paused or request.waiting_for_100_continue or self.pipeline
         return request.more_body and not held_back
+
+
+class BoundedLoop(_FastestLoop):
+    """A TLS handshake ends before the HTTP protocol gets the connection, so only the loop can limit it."""
+
+    async def create_server(self, *arguments: Any, **options: Any) -> Any:
+        if options.get("ssl"):  # uvicorn has no setting for these
+            options["ssl_handshake_timeout"] = options["ssl_shutdown_timeout"] = PATIENCE_SECONDS
+        return await super().create_server(*arguments, **options)

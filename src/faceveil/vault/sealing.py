@@ -5,8 +5,7 @@ import json
 import struct
 from typing import NamedTuple
 
-from faceveil.keys.aead import Box
-from faceveil.keys.secret import StorageKey, derive
+from faceveil.keys.secret import Box, StorageKey, derive
 from faceveil.vault.payloads import Payload
 
 HASH_BYTES = 16

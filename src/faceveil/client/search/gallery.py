@@ -7,7 +7,7 @@ import numpy as np
 from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.paths import quoted
 from faceveil._runtime.progress import track
-from faceveil.client.protector import Protector, Unlocked, unlocked
+from faceveil.client.protector import Protector, Unwrapped, unwrapped
 from faceveil.client.search import first_pass
 from faceveil.client.search.chunks import Chunk, cut
 from faceveil.client.search.index import Index
@@ -46,10 +46,10 @@ class Gallery:
         report_damage(damaged)
         return results
 
-    def records(self, ids: Array, damaged: set[int]) -> Iterator[Unlocked]:
+    def records(self, ids: Array, damaged: set[int]) -> Iterator[Unwrapped]:
         """Those of the rows that can still be searched. Any that are damaged are added to `damaged`."""
         for page in self.vault.records(np.unique(ids).tolist()):
-            found = unlocked(self.protector.wrapper, page)
+            found = unwrapped(self.protector.wrapper, page)
             damaged.update(page.damaged, found.junk)
             if found.subjects:
                 yield found

@@ -9,7 +9,7 @@ import numpy as np
 
 from faceveil._runtime.forks import PerProcess
 from faceveil._runtime.parallel import map_threads
-from faceveil.client.protector import Unlocked, unlocked
+from faceveil.client.protector import Unwrapped, unwrapped
 from faceveil.client.search.chunks import Chunk, append, is_full, quantise, without
 from faceveil.embeddings import Array
 from faceveil.keys.expansion import scheme_seeds
@@ -49,9 +49,9 @@ class Index:
     def _after(self, view: View, changes: Changes) -> View:
         changed, damaged = [np.array(changes.removed, np.int64)], []
 
-        def pages() -> Iterator[Unlocked]:
+        def pages() -> Iterator[Unwrapped]:
             for page in changes.pages:
-                records = unlocked(self._wrapper, page)
+                records = unwrapped(self._wrapper, page)
                 changed.append(np.array(page.ids + page.damaged, np.int64))
                 damaged.extend(page.damaged + records.junk)
                 if records.subjects:
@@ -70,7 +70,7 @@ class Index:
             append(chunks, pending)
         return View(changes.moment, chunks, np.setdiff1d(view.damaged, stale).tolist() + damaged)
 
-    def _chunk(self, records: Unlocked) -> Chunk:
+    def _chunk(self, records: Unwrapped) -> Chunk:
         bare = unrotate(records.values, records.keys)
         vectors, extras = self._encode(bare, scheme_seeds(records.keys))
         codes, scales = quantise(vectors)

@@ -1,4 +1,4 @@
-"""Commands against the loss of a vault: backup, restore and deletions."""
+"""Commands for other machines and against loss: prepare, backup, restore and deletions."""
 
 from contextlib import closing
 from pathlib import Path
@@ -6,11 +6,19 @@ from typing import Annotated
 
 import typer
 
-from faceveil.cli.host import group, with_host
+from faceveil.cli.options import group, with_host
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import DamageWarning, InputError
 from faceveil.site import Site, deployment
 from faceveil.vault import deletions as lists
+from faceveil.vault.location import file_of
+
+prepare = group(
+    "Write the files for a server's host or a client's machine.\n\n"
+    "Example: faceveil prepare server host/ --url https://faces.example.org"
+)
+
+FolderArgument = Annotated[Path, typer.Argument(help="A new folder, to copy to that machine.", show_default=False)]
 
 deletions = group(
     "Keep a list of deletions outside the vault, and apply it to a restored one.\n\n"
@@ -18,6 +26,39 @@ deletions = group(
 )
 
 ListArgument = Annotated[Path, typer.Argument(help="The list's file.", show_default=False)]
+
+
+@prepare.command()
+@with_host
+def server(
+    site: Site,
+    folder: FolderArgument,
+    url: Annotated[
+        str | None, typer.Option(help="The server's address, which this site then uses. SQLite vaults need it.")
+    ] = None,
+) -> None:
+    """Write a server's files: the storage key, and the vault or its address. They hold no site key.
+
+    Example: faceveil prepare server host/ --url https://faces.example.org --site site/
+    """
+    vault = site.vault
+    deployment.prepare_server(site, folder, url)
+    print(f"Move {folder} to the server's host. There, run faceveil token create and faceveil serve with --site on it.")
+    if url is not None:
+        print(f"{site.folder} now uses the server at {url}.")
+    if file_of(vault) is not None:
+        print(f"Once the server runs, remove {vault}: deletions no longer reach that copy.")
+
+
+@prepare.command()
+@with_host
+def client(site: Site, folder: FolderArgument, url: Annotated[str, typer.Option(help="The server's address.")]) -> None:
+    """Write a client's files: the profile, the site key and the server's address. They hold no vault.
+
+    Example: faceveil prepare client kiosk/ --url https://faces.example.org --site site/
+    """
+    deployment.prepare_client(site, folder, url)
+    print(f"Move {folder} to the client, and use it with --site and a --token. It holds the site key: guard it.")
 
 
 @with_host

@@ -1,0 +1,166 @@
+"""Commands for a server: serve, unlock, token, events and prune-events."""
+
+from contextlib import closing
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from faceveil.api.cosine import COSINE
+from faceveil.cli.faces import SubjectArgument
+from faceveil.cli.options import group, with_host, with_site
+from faceveil.cli.output import JsonOption, emit, note, table
+from faceveil.embeddings import subject_id
+from faceveil.errors import require
+from faceveil.server import tokens
+from faceveil.server.attempts import Limit
+from faceveil.site import Site
+from faceveil.vault import events as log
+from faceveil.vault import grants
+from faceveil.vault.sql import SqlVault
+
+token = group("Make, list and revoke a server's tokens.\n\nExample: faceveil token create --scope admin")
+
+
+@with_host
+def serve(
+    site: Site,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, TLS is required.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; more than one suits PostgreSQL.")] = 1,
+    tls_cert: Annotated[Path | None, typer.Option(help="The certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The certificate's private key, as PEM.")] = None,
+    behind_tls_proxy: Annotated[
+        bool, typer.Option("--behind-tls-proxy", help="State that a proxy in front provides TLS.")
+    ] = False,
+    max_failures: Annotated[
+        int, typer.Option(min=1, help="Failed verifications that one subject may have within the window.")
+    ] = Limit.failures,
+    failure_window: Annotated[int, typer.Option(min=1, max=10**9, help="That window, in seconds.")] = Limit.seconds,
+) -> None:
+    """Serve the vault over HTTP. It needs the storage key, and no site key.
+
+    Example: faceveil serve --site site/ --port 8000
+    """
+    for module in ("fastapi", "httptools", "prometheus_client", "uvicorn"):
+        require(module, extra="server")
+    from faceveil.server import process
+
+    listener = process.Listener(host, port, tls_cert, tls_key, behind_tls_proxy)
+    with closing(site.store()) as store:  # a bad vault or key fails here, with its reason, and not in every worker
+        if site.is_own_vault() and store.header().spare is not False:
+            store.mark(spare=False)
+    process.serve(site.vault, site.storage_key(), listener, Limit(max_failures, failure_window), workers)
+
+
+@with_site
+def unlock(site: Site, subject: SubjectArgument) -> None:
+    """Clear a person's failed attempts, so that a server verifies them again at once.
+
+    Example: faceveil unlock alice --site site/
+    """
+    with closing(site.keyless_vault()) as vault:
+        vault.unlock(subject_id(subject))
+    print(f"Unlocked {subject}.")
+
+
+@token.command()
+@with_host
+def create(
+    site: Site,
+    scope: Annotated[str, typer.Option(help="verify; enrol, which can also verify; or admin, which can do all.")],
+    scores: Annotated[
+        bool, typer.Option("--scores", help="Let it see scores. A few dozen of them rebuild a face.")
+    ] = False,
+    name: Annotated[str, typer.Option(help="A label, such as the device's name.")] = "",
+) -> None:
+    """Print a new token, and nothing else. It cannot be shown again.
+
+    Example: faceveil token create --scope verify --name front-door --site site/
+    """
+    with closing(site.store()) as store:
+        print(tokens.create(store, scope, scores=scores, name=name))
+
+
+@token.command("list")
+@with_host
+def list_tokens(site: Site, as_json: JsonOption = False) -> None:
+    """Show every token's id and rights.
+
+    Example: faceveil token list --site site/
+    """
+    with closing(site.store()) as store, store.reading() as connection:
+        found = grants.everyone(store, connection)
+    columns = ("id", "name", "scope", "scores", "revoked", "created")
+    rows = [
+        (one.id, one.name, one.scope, one.scores, one.revoked, datetime.fromtimestamp(one.created, UTC).isoformat())
+        for one in found
+    ]
+    text = table(columns, rows) if rows else "There are no tokens."
+    emit(as_json, [dict(zip(columns, row, strict=True)) for row in rows], text)
+
+
+@token.command()
+@with_host
+def revoke(
+    site: Site, which: Annotated[str, typer.Argument(metavar="ID", help="The token's id, or the token itself.")]
+) -> None:
+    """Revoke a token. Every server refuses it from its next request on.
+
+    Example: faceveil token revoke 5f3a9c1d7e20 --site site/
+    """
+    with closing(site.store()) as store:
+        print(f"Revoked the token {tokens.revoke(store, which.strip()).id}.")
+
+
+@with_host
+def events(
+    site: Site,
+    subject: Annotated[str | None, typer.Option(help="Only events about this person.")] = None,
+    token_id: Annotated[str | None, typer.Option(help="Only events by the token with this id, or 'direct'.")] = None,
+    since: Annotated[datetime | None, typer.Option(help="Only events from this time on, in UTC.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the latest to show.")] = 100,
+    as_json: JsonOption = False,
+) -> None:
+    """Show which token did what to whom, and when.
+
+    Example: faceveil events --subject alice --site site/
+    """
+    with closing(site.store()) as store:
+        record_id = None if subject is None else SqlVault(store, COSINE).record_id(subject_id(subject))
+        start = since and since.replace(tzinfo=UTC)
+        found = log.latest(store, limit + 1, record_id=record_id, token_id=token_id, since=start)
+        with store.reading() as connection:
+            names = {grant.id: grant.name for grant in grants.everyone(store, connection)}
+    if len(found) > limit:
+        note(f"These are the latest {limit:,} events. Raise --limit for earlier ones.")
+    data = [
+        asdict(one) | {"time": one.time.isoformat(timespec="milliseconds"), "token_name": names.get(one.token, "")}
+        for one in found[-limit:]
+    ]
+    rows = [
+        (one["time"], f"{one['token']} {one['token_name']}", one["action"], _whom(event), one["outcome"])
+        for one, event in zip(data, found[-limit:], strict=True)
+    ]
+    emit(as_json, data, table(("time", "token", "action", "subject", "outcome"), rows) if rows else "No events.")
+
+
+@with_host
+def prune_events(
+    site: Site, keep_days: Annotated[int, typer.Option(min=0, max=36_500, help="Events this recent stay.")]
+) -> None:
+    """Remove old events, so that the log stops growing.
+
+    Example: faceveil prune-events --keep-days 90 --site site/
+    """
+    with closing(site.store()) as store:
+        print(f"Removed {log.prune(store, datetime.now(UTC) - timedelta(days=keep_days)):,} events.")
+
+
+def _whom(event: log.Event) -> str:
+    gone = "removed" if event.action == "repair" else "deleted"
+    return event.subject or ("-" if event.record is None else f"({gone}, row {event.record})")
