@@ -54,4 +54,4 @@ def _checked(value: object, what: str) -> object:
         return [_checked(item, what) for item in value]
     if isinstance(value, Path):
         return file_path(value, what)
-    return os_text(value) if isinstance(value, str) else value
+    return os_text(value) if type(value) is str else value  # a choice is an enum, and stays one
