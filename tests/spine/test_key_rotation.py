@@ -123,6 +123,9 @@ def test_no_copy_may_retire_the_key_in_use(site, everyone, cli, tmp_path):
     cli("prepare", "server", tmp_path / "host", "--url", "http://127.0.0.1:1", *own)
     for spare in (tmp_path / "drill.db", tmp_path / "monday.db", site.folder / "vault.db"):
         assert "is a copy" in cli("rotate-key", "--vault", spare, *own).err
+    rehearsal, storage = shutil.copy(site.key_file, tmp_path), site.storage_key_file.read_bytes()
+    assert cli("rotate-key", "--vault", tmp_path / "drill.db", "--key", rehearsal, *own).code == 0
+    assert (site.site_key(), site.storage_key_file.read_bytes()) == (key, storage)
     served = (tmp_path / "host/data/vault.db").rename(tmp_path / "vault.db")
     assert cli("rotate-key", "--vault", served, *own).code == 0
     assert verifies(fv.Site(site.folder, vault=served), everyone)

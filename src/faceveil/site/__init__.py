@@ -142,7 +142,8 @@ class Site(SiteFolder):
         """None where the key was given as content, or there is no site.json."""
         if is_key_content(self.given_key) or not self.description_file.exists():
             return None
-        apart = self.given_key and not is_server(self.own_vault) and not self.is_own_vault()  # another key and vault
+        own = SiteFolder(self.folder).key_file if self.given_key else self.key_file
+        apart = own.resolve() != self.key_file.resolve() and os.access(own, os.F_OK)  # such as a rehearsal's copy
         return KeyRing(self.key_file.resolve(), None if apart else self.storage_key_file)
 
     def _opened(self, open_with: Callable[[Key], T]) -> T:
