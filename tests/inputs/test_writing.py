@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from faceveil import inputs
 from faceveil.embeddings import Embeddings
 from faceveil.errors import InputError
-from faceveil.inputs.labels import defuse, restore
+from faceveil.inputs.labels import escape_formula, unescape_formula
 
 SUFFIXES = [".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".npz"]
 FORMULAS = ["=1+1", "+49 30", "-2+3", "@SUM(A1)", "'=quoted", "a;=1+1", '=HYPERLINK("x","y")', "{=1+1}"]
@@ -49,8 +49,8 @@ def test_vectors_alone_are_read_back_and_kept_private(sample, tmp_path, suffix, 
 
 @given(st.text("=+-@' \t\ra"))
 def test_defusing_is_reversible(text):
-    assert not defuse(text).lstrip(" ").startswith(tuple("=+-@\t\r"))
-    assert restore(defuse(text)) == text
+    assert not escape_formula(text).lstrip(" ").startswith(tuple("=+-@\t\r"))
+    assert unescape_formula(escape_formula(text)) == text
 
 
 def write_table(path):
@@ -80,3 +80,9 @@ def test_a_format_that_would_lose_something_is_refused_and_the_old_file_stays(sa
     with pytest.raises(InputError, match=cause):
         inputs.write(Embeddings(np.full((1, 4096), 1 / 3), ["ann"]), path)
     assert path.read_text() == "old" and len(list(path.parent.iterdir())) == 1
+
+
+def test_a_table_of_results_keeps_its_signed_figures():
+    figures, formulas = ["-0.5", "+3.2%", "-"], [" =1+1", "-2+3", "@SUM(A1)"]
+    assert [escape_formula(cell, keep_numbers=True) for cell in figures] == figures
+    assert [escape_formula(cell, keep_numbers=True) for cell in formulas] == [f"'{cell}" for cell in formulas]

@@ -11,7 +11,7 @@ from faceveil._runtime.parallel import map_threads
 from faceveil.inputs import grid
 from faceveil.inputs.bulk import parse_numbers
 from faceveil.inputs.chunks import Chunk, from_rows, in_text_groups
-from faceveil.inputs.labels import restore
+from faceveil.inputs.labels import unescape_formula
 from faceveil.inputs.layout import Layout
 from faceveil.inputs.options import MAX_ROW_CHARACTERS, SAMPLE_ROWS, Options
 
@@ -106,7 +106,8 @@ def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, reco
     else:
         chunk = _parse_spread(layout, delimiter, records, parts)
     texts = {
-        i: [restore(cell) if cell and cell[0] == "'" else cell for cell in cells] for i, cells in chunk.texts.items()
+        i: [unescape_formula(cell) if cell and cell[0] == "'" else cell for cell in cells]
+        for i, cells in chunk.texts.items()
     }
     return Chunk(layout, chunk.rows, chunk.vectors, dict(texts))
 

@@ -12,17 +12,21 @@ from faceveil.inputs.options import Unreadable
 _UNKNOWN = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unknown", "?", "-"}
 # Apostrophes already there get one more, so that taking one off always gives the text back.
 _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+_SIGNED_NUMBER = re.compile(r"[+-][\d.]*%?")
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{2,5}E\+(1[1-9]|2\d)")  # several people would share this id
 _EXACT_DIGITS = 15
 _SURELY_SHORT = MAX_SUBJECT_BYTES // 12  # a character normalises to at most three, of four bytes each
 
 
-def defuse(text: str) -> str:
+def escape_formula(text: str, *, keep_numbers: bool = False) -> str:
+    """A CSV cell that no spreadsheet will run. `keep_numbers` spares figures such as -0.5 and +3%; ids are text."""
+    if keep_numbers and _SIGNED_NUMBER.fullmatch(text):
+        return text
     return "'" + text if _FORMULA.match(text) else text
 
 
-def restore(text: str) -> str:
-    """The inverse of `defuse`."""
+def unescape_formula(text: str) -> str:
+    """The inverse of `escape_formula`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 

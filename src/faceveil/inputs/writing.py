@@ -18,7 +18,7 @@ from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
 from faceveil.inputs import names
 from faceveil.inputs.chunks import rows_per_chunk
-from faceveil.inputs.labels import defuse
+from faceveil.inputs.labels import escape_formula
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".parquet", ".npz", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".npy")
@@ -113,7 +113,7 @@ def _is_number(cell: object) -> bool:
 def _field(cell: object) -> str:
     if cell is None or _is_number(cell):
         return "" if cell is None else str(cell)
-    text = defuse(str(cell))
+    text = escape_formula(str(cell))
     # A spreadsheet may split on any of these, whatever the file's own delimiter.
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;|\s]', text) else text
 
