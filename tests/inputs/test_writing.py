@@ -4,7 +4,7 @@ import os
 import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -48,6 +48,7 @@ def test_vectors_alone_are_read_back_and_kept_private(sample, tmp_path, suffix, 
 
 
 @given(st.text("=+-@' \t\ra"))
+@example(" \r")
 def test_defusing_is_reversible(text):
     assert not escape_formula(text).lstrip(" ").startswith(tuple("=+-@\t\r"))
     assert unescape_formula(escape_formula(text)) == text

@@ -11,7 +11,7 @@ from faceveil.inputs.options import Unreadable
 
 _UNKNOWN = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unknown", "?", "-"}
 # Apostrophes already there get one more, so that taking one off always gives the text back.
-_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]| *[\t\r])")
 _SIGNED_NUMBER = re.compile(r"[+-][\d.]*%?")
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{2,5}E\+(1[1-9]|2\d)")  # several people would share this id
 _EXACT_DIGITS = 15
