@@ -1,6 +1,6 @@
 """What every format's reader gives: consecutive rows, with their vectors parsed and their other cells as found."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ class Chunk:
     layout: Layout
     rows: Sequence[int]
     vectors: Array | Sequence[Parsed]  # (n, d), or one entry a row
-    texts: dict[int, Sequence[Any]]  # the cells of each of `layout.texts`
+    texts: Mapping[int, Sequence[Any]]  # the cells of each of `layout.texts`
 
 
 def from_rows(layout: Layout, rows: Sequence[Row]) -> Chunk:
@@ -36,7 +36,7 @@ def from_rows(layout: Layout, rows: Sequence[Row]) -> Chunk:
         parsed = (parse_values(layout, [cells[i] for i in layout.vector]) for cells in usable)
     vectors = [cells if isinstance(cells, Unreadable) else next(parsed) for _, cells in rows]
     texts = {i: [None if isinstance(cells, Unreadable) else cells[i] for _, cells in rows] for i in layout.texts}
-    return Chunk(layout, [number for number, _ in rows], vectors, dict(texts))
+    return Chunk(layout, [number for number, _ in rows], vectors, texts)
 
 
 def parse_values(layout: Layout, values: Sequence[Any]) -> Parsed:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from faceveil.inputs import names
@@ -13,12 +12,6 @@ from faceveil.inputs.options import MAX_COLUMNS, Options, Unreadable, check_widt
 from faceveil.inputs.vectors import is_blank, is_encoded, number, vector_size
 
 Cells = Sequence[Any]
-
-
-@dataclass(frozen=True)
-class Table:
-    layout: Layout
-    first_row: int
 
 
 def is_empty(cells: Cells) -> bool:
@@ -33,8 +26,8 @@ def weight(cells: Cells) -> int:
     return max([len(cells) - len(others), *sizes])
 
 
-def locate(sample: Sequence[tuple[int, Cells]], options: Options) -> Table:
-    """The table that starts within `sample`, the first rows that are not empty."""
+def locate(sample: Sequence[tuple[int, Cells]], options: Options) -> tuple[Layout, int]:
+    """The layout and first row of the table that starts within `sample`, the first rows that are not empty."""
     rows = [cells for _, cells in sample]
     check_width(max(map(len, rows), default=0))
     header, start = _find_header(rows, options)
@@ -51,7 +44,7 @@ def locate(sample: Sequence[tuple[int, Cells]], options: Options) -> Table:
     if not fitting:
         raise Unreadable(_ragged(rows[start], len(header)).reason, sample[start][0])
     layout = choose_layout(header, [cells for _, cells in fitting], options, fitting[0][0])
-    return Table(layout, sample[start][0])
+    return layout, sample[start][0]
 
 
 def checked(layout: Layout, row: int, cells: Cells) -> Row:

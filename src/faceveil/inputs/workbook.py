@@ -26,10 +26,10 @@ def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -
         raise Unreadable("the workbook is damaged. Open it and save it again as .xlsx") from None
     samples = {name: list(islice(_rows(sheet), SAMPLE_ROWS)) for name, sheet in sheets.items()}
     name = _with_vectors(samples)
-    table = grid.locate(samples[name], options)
-    body = (row for row in _rows(sheets[name]) if row[0] >= table.first_row)
-    for rows in in_groups(body, rows_per_chunk(len(table.layout.keys))):
-        yield from_rows(table.layout, rows)
+    layout, first_row = grid.locate(samples[name], options)
+    body = (row for row in _rows(sheets[name]) if row[0] >= first_row)
+    for rows in in_groups(body, rows_per_chunk(len(layout.keys))):
+        yield from_rows(layout, rows)
 
 
 def _check_size(archive: zipfile.ZipFile) -> None:
