@@ -13,7 +13,7 @@ import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.inputs import names
-from faceveil.inputs.chunks import Chunk, from_rows, rows_per_chunk
+from faceveil.inputs.batches import ParsedRows, from_rows, rows_per_batch
 from faceveil.inputs.layout import choose_layout
 from faceveil.inputs.options import PICKLE_ADVICE, SAMPLE_ROWS, Options, Unreadable, check_unstreamed_size
 from faceveil.inputs.records import read_document
@@ -49,7 +49,7 @@ class _Stored:
         return values.astype(self.dtype.newbyteorder("="), copy=False)
 
 
-def read_npy(file: IO[bytes], options: Options) -> Iterator[Chunk]:
+def read_npy(file: IO[bytes], options: Options) -> Iterator[ParsedRows]:
     stored = _open(file, "the array")
     fields = stored.dtype.names
     if len(stored.shape) != 1 and fields:
@@ -61,19 +61,19 @@ def read_npy(file: IO[bytes], options: Options) -> Iterator[Chunk]:
     if not fields and math.prod(stored.shape[1:]) != stored.shape[-1]:
         raise Unreadable(f"its array has the shape {stored.shape}. Save one of (faces, values)")
     layout, first = None, 1
-    for block in stored.blocks(rows_per_chunk(stored.shape[-1] if not fields else stored.dtype.itemsize // 4)):
+    for block in stored.blocks(rows_per_batch(stored.shape[-1] if not fields else stored.dtype.itemsize // 4)):
         block = block if fields else block.reshape(len(block), -1)
         header = list(fields or [""] * block.shape[1])
         layout = layout or choose_layout(header, block[:SAMPLE_ROWS].tolist(), options, 1)
         rows, first = range(first, first + len(block)), first + len(block)
         if block.dtype.kind in "fiu":
             vectors = block if len(layout.vector) == len(header) else block[:, layout.vector]
-            yield Chunk(layout, rows, vectors, {i: block[:, i].tolist() for i in layout.texts})
+            yield ParsedRows(layout, rows, vectors, {i: block[:, i].tolist() for i in layout.texts})
         else:
             yield from_rows(layout, list(zip(rows, block.tolist(), strict=True)))
 
 
-def read_npz(archive: zipfile.ZipFile, options: Options) -> Iterator[Chunk]:
+def read_npz(archive: zipfile.ZipFile, options: Options) -> Iterator[ParsedRows]:
     with ExitStack() as stack:
         arrays = {
             name.removesuffix(".npy"): _open(stack.enter_context(archive.open(name)), f"the array {name!r}")
@@ -97,14 +97,14 @@ def read_npz(archive: zipfile.ZipFile, options: Options) -> Iterator[Chunk]:
         yield from _read_columns(arrays, leader, options)
 
 
-def _read_flat(arrays: dict[str, Any], options: Options) -> Iterator[Chunk]:
+def _read_flat(arrays: dict[str, Any], options: Options) -> Iterator[ParsedRows]:
     if list(arrays) == ["arr_0"]:
         return read_cells(arrays.values(), options)
     return read_document(arrays, options)
 
 
-def _read_columns(arrays: dict[str, _Stored], leader: str, options: Options) -> Iterator[Chunk]:
-    total, step = arrays[leader].shape[0], rows_per_chunk(math.prod(arrays[leader].shape[1:]))
+def _read_columns(arrays: dict[str, _Stored], leader: str, options: Options) -> Iterator[ParsedRows]:
+    total, step = arrays[leader].shape[0], rows_per_batch(math.prod(arrays[leader].shape[1:]))
     if not total:
         return
     sources = [_blocks_beside(array, total, step) for array in arrays.values()]
@@ -124,7 +124,7 @@ def _read_columns(arrays: dict[str, _Stored], leader: str, options: Options) -> 
         vectors = np.column_stack([blocks[i].reshape(len(rows), -1) for i in layout.vector])
         if vectors.dtype.kind not in "fiu":
             raise Unreadable(f"its vectors are {vectors.dtype.name} values. Save them as floats")
-        yield Chunk(layout, rows, vectors, {i: _cells(blocks[i]) for i in layout.texts})
+        yield ParsedRows(layout, rows, vectors, {i: _cells(blocks[i]) for i in layout.texts})
 
 
 def _blocks_beside(array: _Stored, total: int, step: int) -> Iterator[Array]:

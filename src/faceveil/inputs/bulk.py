@@ -1,4 +1,4 @@
-"""Many vectors from text at once. NumPy and Arrow release the GIL, so chunks are parsed on every core.
+"""Many vectors from text at once. NumPy and Arrow release the GIL, so batches are parsed on every core.
 
 This takes only plain numbers. Whatever it leaves goes to `vectors`, which knows the other forms and the causes.
 """

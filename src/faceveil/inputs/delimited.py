@@ -15,8 +15,8 @@ from itertools import chain, islice
 
 from faceveil._runtime.parallel import map_threads
 from faceveil.inputs import grid
+from faceveil.inputs.batches import ParsedRows, from_rows, in_text_groups
 from faceveil.inputs.bulk import parse_numbers
-from faceveil.inputs.chunks import Chunk, from_rows, in_text_groups
 from faceveil.inputs.labels import unescape_formula
 from faceveil.inputs.layout import Layout
 from faceveil.inputs.options import MAX_ROW_CHARACTERS, SAMPLE_ROWS, Options
@@ -31,7 +31,7 @@ _CLOSES_CELL = re.compile(r'(?:[^"]++|"")*+" *([,;\t|]|$)')
 _QUOTED = '"[^"]*+(?:""[^"]*+)*+"'
 
 
-def read_delimited(lines: Iterable[str], options: Options) -> Iterator[Chunk]:
+def read_delimited(lines: Iterable[str], options: Options) -> Iterator[ParsedRows]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARACTERS))
     records = ((row, text) for row, text in enumerate(_records(lines), 1) if not _EMPTY.fullmatch(text))
     sample = list(islice(records, SAMPLE_ROWS))
@@ -100,7 +100,7 @@ def _row_pattern(layout: Layout, delimiter: str) -> re.Pattern[str] | None:
     return re.compile((" ++" if delimiter == " " else f"{mark} *+").join(parts), re.DOTALL)
 
 
-def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, records: Sequence[Record]) -> Chunk:
+def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, records: Sequence[Record]) -> ParsedRows:
     matches = [pattern.fullmatch(text.strip(" \n")) if pattern else None for _, text in records]
     parts = [_unquoted(match.groups()) if match else None for match in matches]
     if layout.packed:
@@ -108,14 +108,16 @@ def _parse(layout: Layout, delimiter: str, pattern: re.Pattern[str] | None, reco
             grid.checked(layout, row, cells or _cells(text, delimiter))
             for (row, text), cells in zip(records, parts, strict=True)
         ]
-        chunk = from_rows(layout, rows)
+        parsed = from_rows(layout, rows)
     else:
-        chunk = _parse_spread(layout, delimiter, records, parts)
-    texts = {i: [cell and unescape_formula(cell) for cell in cells] for i, cells in chunk.texts.items()}
-    return replace(chunk, texts=texts)
+        parsed = _parse_spread(layout, delimiter, records, parts)
+    texts = {i: [cell and unescape_formula(cell) for cell in cells] for i, cells in parsed.texts.items()}
+    return replace(parsed, texts=texts)
 
 
-def _parse_spread(layout: Layout, delimiter: str, records: Sequence[Record], parts: list[list[str] | None]) -> Chunk:
+def _parse_spread(
+    layout: Layout, delimiter: str, records: Sequence[Record], parts: list[list[str] | None]
+) -> ParsedRows:
     first, dimension = layout.vector[0], len(layout.vector)
     vectors: list = parse_numbers([cells[first] if cells else "" for cells in parts], delimiter)
     texts: dict[int, list] = {
@@ -127,7 +129,7 @@ def _parse_spread(layout: Layout, delimiter: str, records: Sequence[Record], par
             vectors[index] = careful.vectors[0]
             for column, (cell,) in careful.texts.items():
                 texts[column][index] = cell
-    return Chunk(layout, [row for row, _ in records], vectors, texts)
+    return ParsedRows(layout, [row for row, _ in records], vectors, texts)
 
 
 def _unquoted(cells: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from faceveil.inputs import names
-from faceveil.inputs.chunks import Row
+from faceveil.inputs.batches import Row
 from faceveil.inputs.labels import label_text
 from faceveil.inputs.layout import Layout, choose_layout
 from faceveil.inputs.options import MAX_COLUMNS, Options, Unreadable, check_width, option

@@ -9,7 +9,7 @@ MAX_SHEET_CELLS = 100_000_000
 MAX_COLUMNS = 20_000
 
 SAMPLE_ROWS = 64  # the columns' roles are decided on the first rows
-CHUNK_ROWS = 4096
+BATCH_ROWS = 4096
 
 BYTE_TYPES = ("float16", "float32", "float64")
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from faceveil.embeddings import Array
-from faceveil.inputs.chunks import Chunk, Parsed, parse_cells, parse_values, rows_per_chunk
+from faceveil.inputs.batches import ParsedRows, VectorOrFault, parse_cells, parse_values, rows_per_batch
 from faceveil.inputs.layout import Layout, choose_layout
 from faceveil.inputs.options import SAMPLE_ROWS, Options, Unreadable
 from faceveil.inputs.vectors import vector_size
@@ -17,16 +17,16 @@ from faceveil.inputs.vectors import vector_size
 _BUFFER_BYTES = 1 << 16  # for each column; without one, Arrow loads a whole row group
 
 
-def read_parquet(file: IO[bytes], options: Options) -> Iterator[Chunk]:
+def read_parquet(file: IO[bytes], options: Options) -> Iterator[ParsedRows]:
     try:
-        yield from _chunks(
+        yield from _read_rows(
             pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True), options
         )
     except (pa.ArrowException, OSError, UnicodeError):
         raise Unreadable("the Parquet file is damaged or cut off. Export or copy it again") from None
 
 
-def _chunks(table: Any, options: Options) -> Iterator[Chunk]:
+def _read_rows(table: Any, options: Options) -> Iterator[ParsedRows]:
     first = next(table.iter_batches(SAMPLE_ROWS, use_threads=False), None)
     if first is None:
         return
@@ -36,15 +36,15 @@ def _chunks(table: Any, options: Options) -> Iterator[Chunk]:
     dimension = max(len(layout.vector), *(vector_size(row[layout.vector[0]]) for row in sample))
     wanted = [header[i] for i in {*layout.vector, *layout.texts}]
     done = 0
-    for batch in table.iter_batches(rows_per_chunk(dimension), columns=wanted, use_threads=False):
+    for batch in table.iter_batches(rows_per_batch(dimension), columns=wanted, use_threads=False):
         columns = [_plain(batch.column(header[i])) for i in layout.vector]
         vectors = _packed(columns[0], layout) if layout.packed else _spread(columns, layout)
         texts = {i: batch.column(header[i]).to_pylist() for i in layout.texts}
-        yield Chunk(layout, range(done + 1, done + len(batch) + 1), vectors, texts)
+        yield ParsedRows(layout, range(done + 1, done + len(batch) + 1), vectors, texts)
         done += len(batch)
 
 
-def _packed(column: Any, layout: Layout) -> Array | Sequence[Parsed]:
+def _packed(column: Any, layout: Layout) -> Array | Sequence[VectorOrFault]:
     if not _is_number(getattr(column.type, "value_type", None)):
         return parse_cells(column.to_pylist(), layout.dtype)
     values = column.flatten()
@@ -52,15 +52,15 @@ def _packed(column: Any, layout: Layout) -> Array | Sequence[Parsed]:
     if not column.null_count and not values.null_count and sizes.min() == sizes.max() > 0:
         return _numbers(values).reshape(len(column), -1)
     flat, ends = _numbers(values), np.cumsum([0, *np.nan_to_num(sizes)], dtype=int)
-    vectors: list[Parsed] = [flat[start:stop] for start, stop in pairwise(ends)]
+    vectors: list[VectorOrFault] = [flat[start:stop] for start, stop in pairwise(ends)]
     for index, vector in enumerate(vectors):
         if not len(vector) or np.isnan(vector).any():  # type: ignore[arg-type]
             (vectors[index],) = parse_cells([column[index].as_py()], None)
     return vectors
 
 
-def _spread(columns: list[Any], layout: Layout) -> Array | Sequence[Parsed]:
-    def careful(index: int) -> Parsed:
+def _spread(columns: list[Any], layout: Layout) -> Array | Sequence[VectorOrFault]:
+    def careful(index: int) -> VectorOrFault:
         return parse_values(layout, [column[index].as_py() for column in columns])
 
     if not all(_is_number(column.type) for column in columns):

@@ -18,8 +18,7 @@ from faceveil._runtime.progress import progress
 from faceveil.embeddings import MAX_DIMENSION, Embeddings
 from faceveil.errors import InputError
 from faceveil.inputs.arrays import read_npy, read_npz
-from faceveil.inputs.batches import Batch, RowFault, check_chunks
-from faceveil.inputs.chunks import Chunk
+from faceveil.inputs.batches import Batch, ParsedRows, RowFault, checked_batches
 from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Options, Unreadable, option
 from faceveil.inputs.text import read_cells, read_text
 from faceveil.inputs.vectors import is_pickle, vector_size
@@ -85,7 +84,7 @@ def read_batches(
         raise InputError(f"Unknown type {quoted(dtype)}. Give one of {', '.join(BYTE_TYPES)} with {option('dtype')}.")
     options = Options(subject, vector, [attributes] if isinstance(attributes, str) else attributes, dtype, sheet)
     try:
-        yield from check_chunks(_chunks(path, options))
+        yield from checked_batches(_read_rows(path, options))
     except Unreadable as error:
         row = "" if error.row is None else f", row {error.row}"
         raise InputError(f"{name}{row}: {error.reason}.") from None
@@ -107,7 +106,7 @@ def _name(path: PathLike) -> str:
     return "Standard input" if path == "-" else shown(file_path(path, "table"))
 
 
-def _chunks(path: PathLike, options: Options) -> Iterator[Chunk]:
+def _read_rows(path: PathLike, options: Options) -> Iterator[ParsedRows]:
     if _is_vector_text(path):
         yield from read_text(io.StringIO(str(path)), "", 0, options)
         return
@@ -117,7 +116,7 @@ def _chunks(path: PathLike, options: Options) -> Iterator[Chunk]:
         yield from _by_content(file, Path(path).suffix.lower(), size, options)  # type: ignore[arg-type]
 
 
-def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Options) -> Iterator[Chunk]:
+def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Options) -> Iterator[ParsedRows]:
     start = file.peek(64)
     if not start:
         raise Unreadable("the file is empty. Check that the export finished")
@@ -151,7 +150,7 @@ def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Option
             text.detach()
 
 
-def _read_archive(file: io.BufferedReader, options: Options) -> Iterator[Chunk]:
+def _read_archive(file: io.BufferedReader, options: Options) -> Iterator[ParsedRows]:
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TextIO
 
-from faceveil.inputs.chunks import Chunk, from_rows, in_groups
+from faceveil._runtime.parallel import in_groups
+from faceveil.inputs.batches import ParsedRows, from_rows
 from faceveil.inputs.delimited import read_delimited
 from faceveil.inputs.layout import Layout
 from faceveil.inputs.options import (
+    BATCH_ROWS,
     MAX_ROW_CHARACTERS,
     MAX_UNSTREAMED_BYTES,
     Options,
@@ -27,7 +29,7 @@ _BRACKETED = re.compile(r"[\[{][^\[\]{}]*+[\]}]")
 _AROUND_VECTORS = re.compile(rf"(?:[\s,\[\]()]|\.\.\.|{WRAPPER}|\w+=(?:\([\d, ]*\)|[\w.:'<>]+))*+")
 
 
-def read_text(file: TextIO, suffix: str, size: int, options: Options) -> Iterator[Chunk]:
+def read_text(file: TextIO, suffix: str, size: int, options: Options) -> Iterator[ParsedRows]:
     """Goes by what the text holds, since exports are often misnamed. `size` is in bytes, or 0 for a pipe."""
     head = file.read(_HEAD_CHARACTERS)
     if "\0" in head[:4] or head.count("\0") > len(head) // 8 > 0:
@@ -47,13 +49,13 @@ def read_text(file: TextIO, suffix: str, size: int, options: Options) -> Iterato
     return read_delimited(_lines(head, file), options)
 
 
-def read_cells(cells: Iterable[object], options: Options) -> Iterator[Chunk]:
+def read_cells(cells: Iterable[object], options: Options) -> Iterator[ParsedRows]:
     """Vectors with no ids or labels."""
     if options.subject or options.attributes:
         keyword = "subject" if options.subject else "attributes"
         raise Unreadable(f"it holds vectors and nothing else. Leave out {option(keyword)}")
     layout = Layout(["embedding"], [0], None, None, {}, options.dtype)
-    for rows in in_groups(enumerate(([cell] for cell in cells), 1)):
+    for rows in in_groups(enumerate(([cell] for cell in cells), 1), BATCH_ROWS):
         yield from_rows(layout, rows)
 
 

@@ -8,13 +8,14 @@ from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from faceveil._runtime.parallel import in_groups
 from faceveil._runtime.paths import quoted
 from faceveil.inputs import grid, names
-from faceveil.inputs.chunks import Chunk, from_rows, in_groups, rows_per_chunk
+from faceveil.inputs.batches import ParsedRows, from_rows, rows_per_batch
 from faceveil.inputs.options import MAX_SHEET_CELLS, SAMPLE_ROWS, Options, Unreadable, check_unstreamed_size, option
 
 
-def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -> Iterator[Chunk]:
+def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -> Iterator[ParsedRows]:
     _check_size(archive)
     file.seek(0)
     try:
@@ -28,7 +29,7 @@ def read_workbook(file: IO[bytes], archive: zipfile.ZipFile, options: Options) -
     name = _with_vectors(samples)
     layout, first_row = grid.locate(samples[name], options)
     body = (row for row in _rows(sheets[name]) if row[0] >= first_row)
-    for rows in in_groups(body, rows_per_chunk(len(layout.keys))):
+    for rows in in_groups(body, rows_per_batch(len(layout.keys))):
         yield from_rows(layout, rows)
 
 

@@ -17,7 +17,7 @@ from faceveil._runtime.progress import track
 from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
 from faceveil.inputs import names
-from faceveil.inputs.chunks import rows_per_chunk
+from faceveil.inputs.batches import rows_per_batch
 from faceveil.inputs.labels import escape_formula
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -96,7 +96,7 @@ def _printed(vectors: Array, delimiter: str) -> Iterator[str]:
         lists = _arrow_lists(block.astype(np.float64 if block.itemsize > 4 else np.float32))
         return pc.binary_join(lists.cast(pa.list_(pa.string())), delimiter).to_pylist()
 
-    step = rows_per_chunk(4 * vectors.shape[1])
+    step = rows_per_batch(4 * vectors.shape[1])
     return chain.from_iterable(map_threads(print_block, (vectors[i : i + step] for i in range(0, len(vectors), step))))
 
 

@@ -1,5 +1,6 @@
 """One way to spread independent tasks: over this machine's cores, or over a Dask cluster."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -40,6 +41,21 @@ def map_threads(function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     threads = cores()
     with ThreadPoolExecutor(threads) as pool:
         yield from _in_order(lambda task: pool.submit(function, task), tasks, threads * 2)
+
+
+def in_groups(
+    items: Iterable[T], most: int, size_of: Callable[[T], int] = lambda _: 0, full: float = math.inf
+) -> Iterator[list[T]]:
+    """Tasks of `most` items each, or of fewer once their sizes add up to `full`."""
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if len(group) == most or size >= full:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _in_order(submit: Callable[[T], Any], tasks: Iterable[T], ahead: int) -> Iterator[Any]:
