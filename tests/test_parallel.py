@@ -54,10 +54,11 @@ def test_an_endless_source_is_drawn_only_as_needed(scheduler):
 
 def test_a_tasks_error_reaches_the_caller_as_it_is(scheduler):
     def refuse(task):
-        raise errors.CaptureError(f"No face in {task}.")
+        raise errors.CaptureError(f"No face in {task}.", "no_face")
 
-    with pytest.raises(errors.CaptureError, match="No face in a"):
+    with pytest.raises(errors.CaptureError, match="No face in a") as refusal:
         list(map_tasks(refuse, "ab", scheduler))
+    assert refusal.value.code == "no_face"
 
 
 def test_local_tasks_run_in_other_processes_on_one_thread():

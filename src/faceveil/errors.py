@@ -4,6 +4,11 @@ import importlib
 import warnings
 from collections.abc import Collection, Iterable
 from types import ModuleType
+from typing import Literal
+
+CaptureCode = Literal[
+    "no_face", "several_faces", "poor_quality", "too_large", "unsupported", "unreadable", "no_subject"
+]
 
 _ROWS_LISTED = 10
 
@@ -29,7 +34,20 @@ class ModelMismatchError(InputError):
 
 
 class CaptureError(InputError):
-    """A photo or scan holds no usable face."""
+    """A photo or scan holds no usable face. `code` says why, for programs.
+
+    no_face: none was found.
+    several_faces: a photo shows more than one.
+    poor_quality: a scan's face is partial, turned away or distorted, or the model's vector is unusable.
+    too_large: the file, its pixels or its mesh are over a limit.
+    unsupported: faceveil, or this model, takes no file of its kind.
+    unreadable: it is missing, empty, damaged, or not what its name says.
+    no_subject: its place in a folder does not say whose it is.
+    """
+
+    def __init__(self, message: str, code: CaptureCode = "unreadable") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class CalibrationError(InputError):

@@ -159,8 +159,9 @@ def test_a_scan_in_another_format_is_not_taken_for_a_table_or_passed_over(tmp_pa
 def test_copies_of_copies_cannot_blow_up_a_small_file(monkeypatch):
     monkeypatch.setattr("faceveil.embedders.mesh.formats.polygons.MAX_TRIANGLES", 10_000)
     doublings = " ".join(f"DEF n{level + 1} Group {{ children [USE n{level} USE n{level}] }}" for level in range(60))
-    with pytest.raises(fv.CaptureError, match="triangles"):
+    with pytest.raises(fv.CaptureError, match="triangles") as refusal:
         read_scan(f"#VRML V2.0 utf8\nDEF n0 {FACE_SET} {doublings}".encode(), "a.wrl")
+    assert refusal.value.code == "too_large"
 
 
 def test_a_list_of_numbers_is_not_cut_short_at_junk():

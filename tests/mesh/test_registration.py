@@ -85,8 +85,9 @@ def test_holes_and_spikes_are_filled_in(embed, face):
 def test_a_lumpy_ball_is_not_a_face(embed, seed):
     ball = blob([75, 100, 90])
     lumps = smooth_field(ball.vertices, 12 + 6 * seed, 4, np.random.default_rng(seed))
-    with pytest.raises(fv.CaptureError, match=r"scan\.ply: no face"):
+    with pytest.raises(fv.CaptureError, match=r"scan\.ply: no face") as refusal:
         embed(Mesh(ball.vertices + lumps, ball.triangles))
+    assert refusal.value.code == "no_face"
 
 
 @pytest.mark.parametrize("size", [(100, 150, 200), (300, 300, 0.1), (1, 1, 30_000), (1e-6, 1e-6, 1e-6), (1e9, 1e9, 1)])
@@ -120,8 +121,9 @@ def test_a_dome_with_a_nose_is_not_a_face(embed):
 
 
 def test_part_of_a_face_is_refused_with_the_reason(embed, face):
-    with pytest.raises(fv.CaptureError, match="profile view"):
+    with pytest.raises(fv.CaptureError, match="profile view") as refusal:
         embed(range_scan(moved(face, Rotation.from_euler("y", 60, degrees=True)), 1.5))
+    assert refusal.value.code == "poor_quality"
     with pytest.raises(fv.CaptureError, match="of the face is there"):
         embed(face.within((face.vertices[:, 1] < 45) & (face.vertices[:, 1] > -25)))
 

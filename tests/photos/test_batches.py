@@ -66,6 +66,13 @@ def test_a_folder_lists_its_failures_and_carries_on(toy, photos, caplog):
         assert expected[failure.path.name] in failure.reason
         assert failure.path.name in failure.reason
         assert failure.reason.isprintable()
+    assert {failure.path.name: failure.code for failure in failures} == {
+        **dict.fromkeys(["wall.png", "nobody"], "no_face"),
+        **dict.fromkeys(["cut.png", "gone.jpg", "pipe.jpg"], "unreadable"),
+        **dict.fromkeys(["loose.png", "odd.png"], "no_subject"),
+        "camera.NEF": "unsupported",
+        "film.png": "too_large",
+    }
     embedders.embed(folder, toy.folder)
     assert caplog.messages == [f"Skipped: {failure}" for failure in failures]
 
@@ -122,3 +129,11 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(toy, photos, tmp_path):
     with pytest.raises(errors.StorageError, match=r"thesis\.txt"):
         embedders.embed(photos(1), toy.folder, checkpoint=tmp_path / "thesis.txt")
     assert (tmp_path / "thesis.txt").read_text() == "years of work" * 100
+
+
+def test_a_reason_code_is_the_same_when_a_batch_resumes(toy, picture, tmp_path):
+    toy.draw().save(wall := tmp_path / "wall.png")
+    for _ in range(2):
+        with pytest.raises(errors.CaptureError) as refusal:
+            embedders.embed([picture, wall], toy.folder, checkpoint=tmp_path / "progress")
+        assert refusal.value.code == "no_face"

@@ -33,8 +33,9 @@ def test_no_face_and_several_faces_are_errors_and_the_largest_is_a_choice(toy, p
     toy.draw((2, 240, 160, 64), (1, 32, 32, 128)).save(tmp_path / "two.png")
     with pytest.raises(errors.CaptureError, match=r"No face found in .*none\.png"):
         embedders.embed([tmp_path / "none.png"], toy.folder, largest_face=True)
-    with pytest.raises(errors.CaptureError, match=r"Found 2 faces in .*two\.png.*--largest-face"):
+    with pytest.raises(errors.CaptureError, match=r"Found 2 faces in .*two\.png.*--largest-face") as refusal:
         embedders.embed([tmp_path / "two.png"], toy.folder)
+    assert refusal.value.code == "several_faces"
     chosen, alone = embedders.embed([tmp_path / "two.png", picture], toy.folder, largest_face=True).vectors
     np.testing.assert_allclose(chosen, alone, atol=0.02)
 

@@ -57,13 +57,14 @@ def embed(
         outcomes = embed_files([captures[row].path for row in rows], model, recipe, scheduler)
         for outcome, row in zip(track(outcomes, "Embedding", len(rows)), rows, strict=True):
             if isinstance(outcome, CaptureError):
-                report(Failure(captures[row].path, str(outcome)))
+                report(Failure(captures[row].path, str(outcome), outcome.code))
                 continue
             vectors[row], done[row] = outcome, True
             if checkpoint:
                 checkpoint.save(keys[row], vectors[row])
     if not done.any():
-        raise CaptureError(f"None of the {len(captures):,} files gave a usable face. See the reason given for each.")
+        message = f"None of the {len(captures):,} files gave a usable face. See the reason given for each."
+        raise CaptureError(message, "no_face")
     remember(model)
     subjects = np.array([capture.subject for capture in captures], dtype=object)[done] if folder else None
     return Embeddings(vectors if done.all() else vectors[done], subjects, model=model.id)
@@ -112,4 +113,4 @@ def _log(failure: Failure) -> None:
 
 
 def _refuse(failure: Failure) -> None:
-    raise CaptureError(failure.reason)
+    raise CaptureError(failure.reason, failure.code)

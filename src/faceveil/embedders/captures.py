@@ -10,7 +10,7 @@ from faceveil._runtime.files import PathLike
 from faceveil._runtime.paths import os_text, shown
 from faceveil.embedders import mesh
 from faceveil.embeddings import subject_id
-from faceveil.errors import CaptureError, InputError
+from faceveil.errors import CaptureCode, CaptureError, InputError
 
 MAX_FILE_BYTES = mesh.MAX_BYTES  # photos need less
 
@@ -24,10 +24,11 @@ _SYSTEM_NAMES = frozenset({"__macosx", "@eadir", "#recycle", "$recycle.bin", "sy
 
 @dataclass(frozen=True)
 class Failure:
-    """A file or folder that gave no vector. `reason` is a whole message, which names the path."""
+    """A file or folder that gave no vector. `reason` is a whole message, which names the path; see `CaptureError`."""
 
     path: Path
     reason: str
+    code: CaptureCode
 
     def __str__(self) -> str:
         return self.reason
@@ -54,9 +55,11 @@ def read_capture(path: Path) -> bytes:
         if not stat.S_ISREG(status.st_mode):
             raise CaptureError(f"{shown(path)} is not a file. Give photos or scans, or one folder of them.")
         if status.st_size > MAX_FILE_BYTES:
-            raise CaptureError(f"{shown(path)} is too large: over {MAX_FILE_BYTES // 10**6} MB. Scale it down.")
+            raise CaptureError(
+                f"{shown(path)} is too large: over {MAX_FILE_BYTES // 10**6} MB. Scale it down.", "too_large"
+            )
         if path.suffix.lower() in _RAW_SUFFIXES:
-            raise CaptureError(f"{shown(path)} is a camera's raw file. Export it as JPEG.")
+            raise CaptureError(f"{shown(path)} is a camera's raw file. Export it as JPEG.", "unsupported")
         return path.read_bytes()
     except OSError as error:
         raise CaptureError(f"Cannot read {shown(path)}: {error.strerror}. Check the path.") from None
@@ -76,9 +79,11 @@ def list_folder(folder: Path, scans: bool | None) -> tuple[list[Capture], list[F
     found = {sub: [file for file in files if is_scan(file) == scans] for sub, files in found.items()}
     if any(found.values()):
         named = [(file, sub.name) for sub, files in found.items() for file in files]
-        failures += [Failure(file, f"{shown(file)} is in nobody's subfolder. Move it into one.") for file in loose]
+        for file in loose:
+            failures.append(Failure(file, f"{shown(file)} is in nobody's subfolder. Move it into one.", "no_subject"))
         kind = "scan" if scans else "photo"
-        failures += [Failure(sub, f"{shown(sub)} holds no {kind}. Add one.") for sub in subfolders if not found[sub]]
+        empty = [sub for sub in subfolders if not found[sub]]
+        failures += [Failure(sub, f"{shown(sub)} holds no {kind}. Add one.", "no_face") for sub in empty]
     else:
         named = [(file, file.stem) for file in loose]
     captures = []
@@ -86,7 +91,7 @@ def list_folder(folder: Path, scans: bool | None) -> tuple[list[Capture], list[F
         try:
             captures.append(Capture(file, subject_id(os_text(name))))
         except InputError as error:
-            failures.append(Failure(file, f"{shown(file)}: {error}"))
+            failures.append(Failure(file, f"{shown(file)}: {error}", "no_subject"))
     return captures, failures
 
 
@@ -109,7 +114,8 @@ def _entries(folder: Path, failures: list[Failure]) -> tuple[list[Path], list[Pa
                 if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES
             )
     except OSError as error:
-        failures.append(Failure(folder, f"Cannot list {shown(folder)}: {error.strerror}. Check its permissions."))
+        reason = f"Cannot list {shown(folder)}: {error.strerror}. Check its permissions."
+        failures.append(Failure(folder, reason, "unreadable"))
         return [], []
     subfolders = [folder / name for name, is_folder in entries if is_folder]
     return subfolders, [folder / name for name, is_folder in entries if not is_folder and is_capture(name)]

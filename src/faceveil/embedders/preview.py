@@ -45,7 +45,7 @@ def write_previews(
     for failure in failures:
         report(failure)
     if len(failures) == len(pairs):
-        raise CaptureError("There is no usable face to draw.")
+        raise CaptureError("There is no usable face to draw.", "no_face")
     return len(pairs) - len(failures)
 
 
@@ -59,7 +59,7 @@ def _draw(recipe: Recipe, pair: tuple[Path, Path]) -> Failure | None:
             return None
         crop = model.network.crop(content, shown(source), recipe.largest_face)
     except CaptureError as error:
-        return Failure(source, str(error))
+        return Failure(source, str(error), error.code)
     from PIL import Image
 
     with staged(picture, private=True) as draft:

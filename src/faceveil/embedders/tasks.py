@@ -50,7 +50,7 @@ def _read(path: Path, model: Model) -> _File:
     try:
         if is_capture(path) and is_scan(path) != model.takes_scans:
             found, wanted = ("photo", "3D scans") if model.takes_scans else ("3D scan", "photos")
-            raise CaptureError(f"{shown(path)} is a {found}, but the model {model.name} takes {wanted}.")
+            raise CaptureError(f"{shown(path)} is a {found}, but the model {model.name} takes {wanted}.", "unsupported")
         return _File(shown(path), read_capture(path))
     except CaptureError as error:
         return _File(shown(path), error)
@@ -95,7 +95,9 @@ def _embed_one(model: Model, recipe: Recipe, file: _File) -> Array | CaptureErro
             file.content, file.name, recipe.units if model.takes_scans else recipe.largest_face
         )
     except CaptureError as error:
-        return CaptureError(str(error))  # the traceback would keep the pixels in memory
+        return CaptureError(str(error), error.code)  # the traceback would keep the pixels in memory
     for fault in vector_faults(vector[None]).values():
-        return CaptureError(f"The model's vector for {file.name} {fault}. Check the model, or use another capture.")
+        return CaptureError(
+            f"The model's vector for {file.name} {fault}. Check the model, or use another capture.", "poor_quality"
+        )
     return vector

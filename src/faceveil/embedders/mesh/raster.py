@@ -23,7 +23,9 @@ def rasterise(columns: Array, rows: Array, heights: Array, triangles: Array, sha
     top, height = _span(y, shape[0])
     counts = width * height
     if counts.sum() > _MOST_PIXEL_TESTS:
-        raise CaptureError("it has too many long, overlapping triangles to be a scanned surface. Re-mesh it.")
+        raise CaptureError(
+            "it has too many long, overlapping triangles to be a scanned surface. Re-mesh it.", "too_large"
+        )
     hit = np.flatnonzero(counts)
     counts, x, y, z = counts[hit], x.take(hit, axis=1), y.take(hit, axis=1), heights.take(corners.take(hit, axis=1))
     owner = np.repeat(np.arange(len(hit)), counts)

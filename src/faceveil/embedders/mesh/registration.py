@@ -37,7 +37,7 @@ def register_file(content: bytes, name: str, reference: Reference, units: Units 
     try:
         return register(mesh, reference, units)
     except CaptureError as error:
-        raise CaptureError(f"Cannot use {name}: {error}") from None
+        raise CaptureError(f"Cannot use {name}: {error}", error.code) from None
 
 
 def register(mesh: Mesh, reference: Reference, units: Units = None) -> tuple[Mesh, Fit]:
@@ -48,7 +48,7 @@ def register(mesh: Mesh, reference: Reference, units: Units = None) -> tuple[Mes
     scales = [scale for scale in scales if LEAST_AREA <= areas.sum() * scale**2 <= MOST_AREA]
     hint = _UNITS_HINT if units is None else "Check --units."
     if not scales:
-        raise CaptureError(f"its surface is too small or too large for a face, a head or a bust. {hint}")
+        raise CaptureError(f"its surface is too small or too large for a face, a head or a bust. {hint}", "no_face")
     doubtful = []
     for scale in scales:
         scan = Mesh((centred * scale).astype(np.float32), mesh.triangles)
@@ -60,8 +60,8 @@ def register(mesh: Mesh, reference: Reference, units: Units = None) -> tuple[Mes
             if doubt < quality.NOT_A_FACE:
                 doubtful.append((doubt, problem, scan, fit))
     if not doubtful:
-        raise CaptureError(f"no face was found in it. Scan the whole face from the front. {hint}")
+        raise CaptureError(f"no face was found in it. Scan the whole face from the front. {hint}", "no_face")
     _, problem, scan, fit = min(doubtful, key=lambda entry: (entry[1] is not None, entry[0]))
     if problem is not None:
-        raise CaptureError(problem)
+        raise CaptureError(problem, "poor_quality")
     return scan, fit

@@ -50,7 +50,8 @@ def decode(content: bytes, name: str) -> Image.Image:
         except Image.DecompressionBombError:
             raise CaptureError(
                 f"{name} is too large: faceveil takes up to {MAX_JPEG_PIXELS // 10**6} megapixels as JPEG "
-                f"and {MAX_PIXELS // 10**6} in other formats. Scale it down."
+                f"and {MAX_PIXELS // 10**6} in other formats. Scale it down.",
+                "too_large",
             ) from None
         except Image.UnidentifiedImageError:
             raise CaptureError(
@@ -85,7 +86,8 @@ def _formats(content: bytes, name: str) -> tuple[str, ...]:
         importlib.import_module("pillow_heif").register_heif_opener()
     except ImportError:
         raise CaptureError(
-            f"{name} is a HEIC photo, which needs a plug-in. Run pip install pillow-heif, or save the photo as JPEG."
+            f"{name} is a HEIC photo, which needs a plug-in. Run pip install pillow-heif, or save the photo as JPEG.",
+            "unsupported",
         ) from None
     return ("HEIF",)
 

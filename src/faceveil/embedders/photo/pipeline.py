@@ -45,11 +45,14 @@ class PhotoModel:
         image = decode(content, name)
         faces = self._find_faces(image)
         if not len(faces):
-            raise CaptureError(f"No face found in {name}. Use an upright photo with the face large and from the front.")
+            raise CaptureError(
+                f"No face found in {name}. Use an upright photo with the face large and from the front.", "no_face"
+            )
         if len(faces) > 1 and not largest_face:
             raise CaptureError(
                 f"Found {len(faces)} faces in {name}. Crop it to one, or choose the largest with --largest-face "
-                "(largest_face=True in Python)."
+                "(largest_face=True in Python).",
+                "several_faces",
             )
         areas = (faces[:, 1] - faces[:, 0]).prod(axis=1)
         return self.recogniser.align(np.asarray(image), faces[areas.argmax()])

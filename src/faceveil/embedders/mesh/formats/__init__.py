@@ -27,16 +27,20 @@ def read_scan(content: bytes, name: str) -> Mesh:
     try:
         return _read(content, PurePath(name).suffix.lower())
     except CaptureError as error:
-        raise CaptureError(f"Cannot read {name}: {error}") from None
+        raise CaptureError(f"Cannot read {name}: {error}", error.code) from None
 
 
 def _read(content: bytes, suffix: str) -> Mesh:
     if suffix in POINT_CLOUD_SUFFIXES:
-        raise CaptureError(POINT_CLOUD)
+        raise CaptureError(POINT_CLOUD, "unsupported")
     if suffix not in _READERS:
-        raise CaptureError("it is not an OBJ, PLY, STL, OFF, GLB or VRML file. Export the scan as one of these.")
+        raise CaptureError(
+            "it is not an OBJ, PLY, STL, OFF, GLB or VRML file. Export the scan as one of these.", "unsupported"
+        )
     if len(content) > MAX_BYTES:
-        raise CaptureError(f"it is larger than {MAX_BYTES // 10**6} MB. Decimate it, or save it as binary PLY.")
+        raise CaptureError(
+            f"it is larger than {MAX_BYTES // 10**6} MB. Decimate it, or save it as binary PLY.", "too_large"
+        )
     if not content:
         raise CaptureError("the file is empty. Copy or export it again.")
     try:
@@ -51,7 +55,7 @@ def _read(content: bytes, suffix: str) -> Mesh:
     if not len(mesh.vertices):
         raise CaptureError(f"it holds no mesh. Check that it is a {suffix} file of a scan.")
     if not len(mesh.triangles):
-        raise CaptureError(POINT_CLOUD)
+        raise CaptureError(POINT_CLOUD, "unsupported")
     check_size(triangles=len(mesh.triangles))
     if mesh.triangles.min() < 0 or mesh.triangles.max() >= len(mesh.vertices):
         raise CaptureError("its faces name vertices that it lacks, so it is truncated or damaged. Export it again.")

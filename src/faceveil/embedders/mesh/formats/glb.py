@@ -22,7 +22,9 @@ def read_glb(content: bytes) -> Mesh:
     if length > len(content):
         raise CaptureError(polygons.TRUNCATED)
     if json_length > _MAX_JSON_BYTES:
-        raise CaptureError(f"its scene takes over {_MAX_JSON_BYTES:,} bytes to describe. Export the head alone.")
+        raise CaptureError(
+            f"its scene takes over {_MAX_JSON_BYTES:,} bytes to describe. Export the head alone.", "too_large"
+        )
     trimesh = require("trimesh", extra="mesh")
     try:
         _check_scene(json.loads(content[_HEADER.size : _HEADER.size + json_length]))
@@ -34,7 +36,7 @@ def read_glb(content: bytes) -> Mesh:
         raise ValueError("unreadable glTF") from error
     surfaces = [(part, matrix) for part, matrix in placed if isinstance(part, trimesh.Trimesh)]
     if placed and not surfaces:
-        raise CaptureError(polygons.POINT_CLOUD)
+        raise CaptureError(polygons.POINT_CLOUD, "unsupported")
     polygons.check_size(
         vertices=sum(len(part.vertices) for part, _ in surfaces), triangles=sum(len(part.faces) for part, _ in surfaces)
     )
@@ -48,7 +50,9 @@ def read_glb(content: bytes) -> Mesh:
 
 def _check_scene(scene: dict) -> None:
     if any(name in _COMPRESSIONS for name in scene.get("extensionsRequired", [])):
-        raise CaptureError("its geometry is compressed with Draco or meshopt. Export it without compression.")
+        raise CaptureError(
+            "its geometry is compressed with Draco or meshopt. Export it without compression.", "unsupported"
+        )
     # A small file can declare huge arrays, or use one array many times.
     counts = [abs(accessor["count"]) for accessor in scene.get("accessors", [])]
     parts = [part for mesh in scene.get("meshes", []) for part in mesh["primitives"]]

@@ -27,7 +27,8 @@ def check_size(*, vertices: int = 0, triangles: int = 0) -> None:
         raise ValueError("negative count")
     if vertices > MAX_VERTICES or triangles > MAX_TRIANGLES:
         raise CaptureError(
-            f"it has more than {MAX_VERTICES:,} vertices or {MAX_TRIANGLES:,} triangles. Decimate or crop it."
+            f"it has more than {MAX_VERTICES:,} vertices or {MAX_TRIANGLES:,} triangles. Decimate or crop it.",
+            "too_large",
         )
 
 
@@ -36,7 +37,7 @@ def unix_lines(text: bytes) -> bytes:
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if text.count(b"\n") > MAX_LINES:
-        raise CaptureError(f"it has more than {MAX_LINES:,} lines. Decimate it, or save it as binary PLY.")
+        raise CaptureError(f"it has more than {MAX_LINES:,} lines. Decimate it, or save it as binary PLY.", "too_large")
     return text
 
 

@@ -37,7 +37,7 @@ def read_vrml(content: bytes) -> Mesh:
     text = _STRING_OR_COMMENT.sub(b" ", content, _MAX_WORDS * 10).replace(b",", b" ")
     tokens = [match[0] for match in islice(_TOKEN.finditer(text), _MAX_WORDS + 1)]
     if len(tokens) > _MAX_WORDS:
-        raise CaptureError(f"its scene has more than {_MAX_WORDS:,} words. Export the head alone.")
+        raise CaptureError(f"its scene has more than {_MAX_WORDS:,} words. Export the head alone.", "too_large")
     return _read_scene([b"", b"", b"", *tokens])
 
 
@@ -47,7 +47,9 @@ def _read_scene(tokens: list[bytes]) -> Mesh:
         child = None
         if token == b"{":
             if len(stack) > _MAX_DEPTH:
-                raise CaptureError(f"its scene is nested more than {_MAX_DEPTH} deep. Export the head alone.")
+                raise CaptureError(
+                    f"its scene is nested more than {_MAX_DEPTH} deep. Export the head alone.", "too_large"
+                )
             stack.append(_Node(previous, second if third == b"DEF" else None))
         elif token == b"}":
             child = stack.pop()
@@ -99,7 +101,7 @@ def _gunzip(content: bytes) -> bytes:
     stream = zlib.decompressobj(wbits=31)
     text = stream.decompress(content, MAX_BYTES)
     if stream.unconsumed_tail:
-        raise CaptureError(f"it unpacks to more than {MAX_BYTES // 10**6} MB. Decimate it.")
+        raise CaptureError(f"it unpacks to more than {MAX_BYTES // 10**6} MB. Decimate it.", "too_large")
     if not stream.eof:
         raise CaptureError(polygons.TRUNCATED)
     return text
