@@ -14,7 +14,7 @@ from PIL import Image
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, Size, measure, measure_command
-from faceveil.embedders.model_files import model_files
+from faceveil.embedders.model_files import model_place, photo_model_files
 
 PEER = "plain dlib loop"
 PHOTOS = {"small": 12, "usual": 200, "large": 2000}
@@ -28,6 +28,10 @@ for path in sys.argv[3:]:
     pixels = numpy.array(PIL.Image.open(path).convert("RGB"))
     [network.compute_face_descriptor(pixels, landmarks(pixels, box), 1) for box in detector(pixels, 1)]
 """
+
+
+def _dlib_files() -> tuple[Path, Path]:
+    return photo_model_files(model_place("dlib"))
 
 
 def run(size: Size, folder: Path) -> Iterator[Result]:
@@ -46,7 +50,7 @@ def _verify(enrolled: Path, probe: Path, folder: Path) -> Result:
     for words in (("init", enrolled.parent, "--model", "dlib"), ("enroll", "alice", enrolled)):
         measure_command(*FACEVEIL, *words, folder=folder)
     ours = measure_command(*FACEVEIL, "verify", "alice", probe, folder=folder, repeats=3)
-    theirs = measure_command(sys.executable, "-c", _PLAIN_LOOP, *model_files("dlib"), probe, folder=folder, repeats=3)
+    theirs = measure_command(sys.executable, "-c", _PLAIN_LOOP, *_dlib_files(), probe, folder=folder, repeats=3)
     return Result(
         "verify a photo", "CLI", "400 x 400", ours, PEER, theirs, "the loop only embeds: it opens no database"
     )
@@ -61,7 +65,7 @@ def _compare(
         canvas = Image.new("RGB", shape, "white")
         canvas.paste(Image.open(original).resize((shape[0], shape[0])))
         canvas.save(path, quality=92)
-    plain = [sys.executable, "-c", _PLAIN_LOOP, *model_files("dlib")]
+    plain = [sys.executable, "-c", _PLAIN_LOOP, *_dlib_files()]
     start_up = measure_command(*plain, folder=folder).seconds
     part = measure_command(*plain, *paths[:peer_count], folder=folder)
     loop_seconds = (part.seconds - start_up) * count / min(count, peer_count)

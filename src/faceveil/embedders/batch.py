@@ -13,9 +13,9 @@ from faceveil._runtime.parallel import Scheduler
 from faceveil._runtime.paths import file_path, shown
 from faceveil._runtime.progress import track
 from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder
-from faceveil.embedders.checkpoint import Checkpoint, capture_key
 from faceveil.embedders.models import Model, load_model, remember
-from faceveil.embedders.tasks import Recipe, embed_files
+from faceveil.embedders.resuming import SavedVectors, capture_key
+from faceveil.embedders.tasks import EmbeddingJob, embed_files
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CaptureError, InputError
 
@@ -32,7 +32,7 @@ def embed(
     units: str | None = None,
     scheduler: Scheduler = None,
     on_failure: Callable[[Failure], object] | None = None,
-    checkpoint: Checkpoint | PathLike | None = None,
+    checkpoint: SavedVectors | PathLike | None = None,
 ) -> Embeddings:
     """Vectors for photos or 3D scans: a row per path, or a row per capture in a folder with a subfolder a person.
 
@@ -46,15 +46,15 @@ def embed(
     folder = isinstance(paths, str | os.PathLike) and file_path(paths, _CAPTURES).is_dir()
     report = on_failure or (_log if folder else _refuse)
     model, captures = plan(paths, model, report)
-    recipe = Recipe(model.name, model.id, largest_face, units)
+    job = EmbeddingJob(model.name, model.id, largest_face, units)
     with ExitStack() as stack:
-        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
-            checkpoint = stack.enter_context(Checkpoint(checkpoint))
-        keys = [capture_key(capture.path, recipe) for capture in captures] if checkpoint else []
+        if checkpoint is not None and not isinstance(checkpoint, SavedVectors):
+            checkpoint = stack.enter_context(SavedVectors(checkpoint))
+        keys = [capture_key(capture.path, job) for capture in captures] if checkpoint else []
         vectors = np.empty((len(captures), model.dimension), np.float32)
         done = checkpoint.restore(keys, vectors) if checkpoint else np.zeros(len(captures), bool)
         rows = np.flatnonzero(~done)
-        outcomes = embed_files([captures[row].path for row in rows], model, recipe, scheduler)
+        outcomes = embed_files([captures[row].path for row in rows], model, job, scheduler)
         for outcome, row in zip(track(outcomes, "Embedding", len(rows)), rows, strict=True):
             if isinstance(outcome, CaptureError):
                 report(Failure(captures[row].path, str(outcome), outcome.code))

@@ -12,15 +12,16 @@ _DETECTOR_ON_HUB = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.
 _HOW_TO_NAME = f"Use dlib, mesh, a model's folder or file, or {HUB_PREFIX}OWNER/REPOSITORY for the Hugging Face hub."
 
 
-def model_files(name: str) -> tuple[Path, ...]:
-    """A photo model's network and then its landmark model or detector; a mesh model's one file; none for "mesh"."""
-    if name == "mesh":
-        return ()
+def model_place(name: str) -> Path:
+    """The folder or file of any model but the shipped "mesh"."""
     place = _installed_dlib() if name == "dlib" else _download(name) if name.startswith(HUB_PREFIX) else Path(name)
     if not place.exists():
         raise InputError(f"There is no model at {place}. {_HOW_TO_NAME}")
-    if place.is_file() and place.suffix.lower() not in (".onnx", ".dat"):
-        return (place,)
+    return place
+
+
+def photo_model_files(place: Path, *, from_hub: bool = False) -> tuple[Path, Path]:
+    """A photo model's network, and its landmark model or detector."""
     folder = place if place.is_dir() else place.parent
     networks = _named(folder, _is_network) if place.is_dir() else [place]
     if not networks:
@@ -31,7 +32,7 @@ def model_files(name: str) -> tuple[Path, ...]:
         wanted, helpers = "shape_predictor_5_face_landmarks.dat", _named(folder, _is_five_point_model)
     else:
         wanted, helpers = _DETECTOR_ON_HUB[1], _named(folder, _is_detector)
-        if not helpers and name.startswith(HUB_PREFIX):
+        if not helpers and from_hub:
             helpers = [_download(HUB_PREFIX + "/".join(_DETECTOR_ON_HUB))]
     if not helpers:
         raise InputError(f"{networks[0].name} needs {wanted} to find the face. Put that file in {folder}.")

@@ -9,7 +9,8 @@ from typing import Any
 
 from faceveil._runtime.files import PathLike, config_folder, write_bytes
 from faceveil._runtime.paths import file_path
-from faceveil.embedders.model_files import HUB_PREFIX, model_files
+from faceveil.embedders import mesh
+from faceveil.embedders.model_files import HUB_PREFIX, model_place, photo_model_files
 from faceveil.errors import Error, InputError, ModelMismatchError, StorageError, require
 
 DLIB_ID = "dlib:b9436388955a2e4837497a21ae0b73a6"  # the published ResNet with the published five-point model
@@ -33,9 +34,14 @@ def load_model(name: PathLike) -> Model:
         name = str(file_path(name, "model").expanduser().absolute())
     elif name.startswith(HUB_PREFIX):
         file_path(name.removeprefix(HUB_PREFIX), "model")  # before any of it is sent to the hub
-    files = model_files(name)
-    settings = [file for network in files[:1] for file in network.parent.glob("*.input.json")]
-    return _load(name, files, tuple(map(file_version, (*files, *settings))))
+    if name == "mesh":
+        return _load_mesh_model(name, None, None)
+    place = model_place(name)
+    if place.is_file() and place.suffix.lower() not in (".onnx", ".dat"):
+        return _load_mesh_model(name, place, file_version(place))
+    network, finder = photo_model_files(place, from_hub=name.startswith(HUB_PREFIX))
+    versions = tuple(map(file_version, (network, finder, *network.parent.glob("*.input.json"))))
+    return _load_photo_model(name, network, finder, versions)
 
 
 def model_for(model_id: str | None, name: PathLike | None = None) -> Model | None:
@@ -87,23 +93,24 @@ def _note_of(model_id: str) -> Path:
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, files: tuple[Path, ...], _versions: object) -> Model:
-    if len(files) < 2:
-        from faceveil.embedders import mesh
+def _load_mesh_model(name: str, file: Path | None, _version: object) -> Model:
+    network = mesh.load_model(file)
+    return Model(name, network.id, network.dimension, True, network)
 
-        network = mesh.load_model(files[0] if files else None)
-        return Model(name, network.id, network.dimension, True, network)
+
+@lru_cache(maxsize=2)
+def _load_photo_model(name: str, network: Path, finder: Path, _versions: object) -> Model:
     require("PIL", extra="photos")
     from faceveil.embedders.photo.pipeline import PhotoModel, Recogniser
 
     recogniser: Recogniser
-    if files[0].suffix.lower() == ".dat":
+    if network.suffix.lower() == ".dat":
         from faceveil.embedders.photo.dlib_recogniser import DlibRecogniser
 
-        recogniser = DlibRecogniser(*files)
+        recogniser = DlibRecogniser(network, finder)
     else:
         require("cv2", extra="photos")
         from faceveil.embedders.photo.onnx_recogniser import OnnxRecogniser
 
-        recogniser = OnnxRecogniser(*files)
+        recogniser = OnnxRecogniser(network, finder)
     return Model(name, recogniser.id, recogniser.dimension, False, PhotoModel(recogniser))

@@ -12,7 +12,7 @@ from faceveil._runtime.progress import track
 from faceveil.embedders.batch import Sources, plan
 from faceveil.embedders.captures import Failure, read_capture
 from faceveil.embedders.models import load_model
-from faceveil.embedders.tasks import Recipe
+from faceveil.embedders.tasks import EmbeddingJob
 from faceveil.errors import CaptureError, InputError
 
 
@@ -38,7 +38,7 @@ def write_previews(
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if not model.takes_scans and target.resolve().is_relative_to(Path(given).resolve()):
             raise InputError(f"The previews would land among the photos. Choose a place outside {shown(given)}.")
-    draw = partial(_draw, Recipe(model.name, model.id, largest_face, units))
+    draw = partial(_draw, EmbeddingJob(model.name, model.id, largest_face, units))
     pairs = list(zip(sources, pictures, strict=True))
     outcomes = map_tasks(draw, pairs) if len(pairs) > 1 else map(draw, pairs)
     failures = [failure for failure in track(outcomes, "Drawing previews", len(pairs)) if failure]
@@ -49,15 +49,15 @@ def write_previews(
     return len(pairs) - len(failures)
 
 
-def _draw(recipe: Recipe, pair: tuple[Path, Path]) -> Failure | None:
+def _draw(job: EmbeddingJob, pair: tuple[Path, Path]) -> Failure | None:
     source, picture = pair
-    model = load_model(recipe.model_name)
+    model = load_model(job.model_name)
     try:
         content = read_capture(source)
         if model.takes_scans:
-            model.network.preview(content, shown(source), recipe.units, picture)
+            model.network.preview(content, shown(source), job.units, picture)
             return None
-        crop = model.network.crop(content, shown(source), recipe.largest_face)
+        crop = model.network.crop(content, shown(source), largest_face=job.largest_face)
     except CaptureError as error:
         return Failure(source, str(error), error.code)
     from PIL import Image

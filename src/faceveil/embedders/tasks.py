@@ -1,12 +1,12 @@
 """The work on one capture, and how it is packed for another process or machine."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from faceveil._runtime.parallel import Scheduler, cores, map_tasks
+from faceveil._runtime.parallel import Scheduler, cores, in_groups, map_tasks
 from faceveil._runtime.paths import shown
 from faceveil.embedders.captures import is_capture, is_scan, read_capture
 from faceveil.embedders.models import Model, load_model
@@ -20,7 +20,7 @@ _MIN_PARCELS = 256  # so that every worker gets some
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EmbeddingJob:
     """All that a worker needs to know, besides the files."""
 
     model_name: str
@@ -34,16 +34,19 @@ class _File:
     name: str
     content: bytes | CaptureError = field(repr=False)  # some versions of Dask log a failed task's arguments
 
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else 0
+
 
 def embed_files(
-    paths: Sequence[Path], model: Model, recipe: Recipe, scheduler: Scheduler
+    paths: Sequence[Path], model: Model, job: EmbeddingJob, scheduler: Scheduler
 ) -> Iterator[Array | CaptureError]:
     """For each path in turn, its vector or why it has none. Only this process reads the files."""
     files = (_read(path, model) for path in paths)
     if scheduler is None and (len(paths) <= _FEW_FILES or cores() == 1):
-        return chain.from_iterable(_embed_with(model, recipe, [file]) for file in files)
-    parcels = _parcels(files, min(_PARCEL_FILES, 1 + len(paths) // _MIN_PARCELS))
-    return chain.from_iterable(map_tasks(partial(_embed_parcel, recipe), parcels, scheduler))
+        return chain.from_iterable(_embed_with(model, job, [file]) for file in files)
+    parcels = in_groups(files, min(_PARCEL_FILES, 1 + len(paths) // _MIN_PARCELS), _File.size, _PARCEL_BYTES)
+    return chain.from_iterable(map_tasks(partial(_embed_parcel, job), parcels, scheduler))
 
 
 def _read(path: Path, model: Model) -> _File:
@@ -56,44 +59,33 @@ def _read(path: Path, model: Model) -> _File:
         return _File(shown(path), error)
 
 
-def _parcels(files: Iterable[_File], most: int) -> Iterator[list[_File]]:
-    parcel, size = [], 0
-    for file in files:
-        parcel.append(file)
-        size += len(file.content) if isinstance(file.content, bytes) else 0
-        if len(parcel) == most or size >= _PARCEL_BYTES:
-            yield parcel
-            parcel, size = [], 0
-    if parcel:
-        yield parcel
-
-
-def _embed_parcel(recipe: Recipe, parcel: list[_File]) -> list[Array | CaptureError]:
+def _embed_parcel(job: EmbeddingJob, parcel: list[_File]) -> list[Array | CaptureError]:
     try:
-        model = load_model(recipe.model_name)
+        model = load_model(job.model_name)
     except Error as error:
         raise type(error)(f"A worker cannot load the model. {error}") from None
-    if model.id != recipe.model_id:
+    if model.id != job.model_id:
         raise ModelMismatchError(
-            f"On a worker, {recipe.model_name} is {model.id}, not {recipe.model_id}. Give every worker the same files."
+            f"On a worker, {job.model_name} is {model.id}, not {job.model_id}. Give every worker the same files."
         )
-    return _embed_with(model, recipe, parcel)
+    return _embed_with(model, job, parcel)
 
 
-def _embed_with(model: Model, recipe: Recipe, files: list[_File]) -> list[Array | CaptureError]:
+def _embed_with(model: Model, job: EmbeddingJob, files: list[_File]) -> list[Array | CaptureError]:
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1):  # the last bits of a sum depend on how it is split among threads
-        return [_embed_one(model, recipe, file) for file in files]
+        return [_embed_one(model, job, file) for file in files]
 
 
-def _embed_one(model: Model, recipe: Recipe, file: _File) -> Array | CaptureError:
+def _embed_one(model: Model, job: EmbeddingJob, file: _File) -> Array | CaptureError:
     if isinstance(file.content, CaptureError):
         return file.content
     try:
-        vector = model.network.embed(
-            file.content, file.name, recipe.units if model.takes_scans else recipe.largest_face
-        )
+        if model.takes_scans:
+            vector = model.network.embed(file.content, file.name, units=job.units)
+        else:
+            vector = model.network.embed(file.content, file.name, largest_face=job.largest_face)
     except CaptureError as error:
         return CaptureError(str(error), error.code)  # the traceback would keep the pixels in memory
     for fault in vector_faults(vector[None]).values():

@@ -1,4 +1,8 @@
-"""This process's own pool of workers, which is kept between calls and never shared with a forked child."""
+"""This process's own pool of workers, which is kept between calls and never shared with a forked child.
+
+It is loky's executor and not joblib's Parallel. That ran 7,500 tasks ahead of a caller who paused for two seconds,
+so memory has no bound, and it hung in a child that was forked after the parent had used it.
+"""
 
 import multiprocessing.process
 import multiprocessing.util

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from faceveil._runtime.files import staged
 from faceveil._runtime.forks import PerProcess
 from faceveil.embedders.photo.dlib_resnet import PUBLISHED_SHA256, read_resnet
-from faceveil.embedders.photo.weights import content_id, read_weights
+from faceveil.embedders.photo.pipeline import content_id, read_weights
 from faceveil.embeddings import Array
 from faceveil.errors import FormatError, StorageError, require
 

@@ -1,11 +1,15 @@
-"""The steps that every photo model shares."""
+"""What every photo model shares: the steps from a photo to a vector, reading its files, and its id."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
+from faceveil._runtime.files import read_bytes
 from faceveil.embedders.photo.decoding import decode, size_within
 from faceveil.embeddings import Array
 from faceveil.errors import CaptureError
@@ -14,6 +18,7 @@ from faceveil.errors import CaptureError
 SEARCH_PIXELS = 2_100_000
 
 _MIN_SIDE = 20
+_MAX_WEIGHT_BYTES = 2**31  # ONNX's own limit
 
 
 class Recogniser(Protocol):
@@ -37,10 +42,10 @@ class Recogniser(Protocol):
 class PhotoModel:
     recogniser: Recogniser
 
-    def embed(self, content: bytes, name: str, largest_face: bool) -> Array:
-        return self.recogniser.describe(self.crop(content, name, largest_face))
+    def embed(self, content: bytes, name: str, *, largest_face: bool) -> Array:
+        return self.recogniser.describe(self.crop(content, name, largest_face=largest_face))
 
-    def crop(self, content: bytes, name: str, largest_face: bool) -> Array:
+    def crop(self, content: bytes, name: str, *, largest_face: bool) -> Array:
         """The aligned face, cut from the photo itself and not from the copy that was searched."""
         image = decode(content, name)
         faces = self._find_faces(image)
@@ -63,3 +68,12 @@ class PhotoModel:
             return np.empty((0, 2, 2))
         searched = image.resize(size, Image.Resampling.BOX)
         return self.recogniser.find_faces(np.asarray(searched)) * np.divide(image.size, size)
+
+
+def read_weights(file: Path) -> bytes:
+    return read_bytes(file, kind="model", limit=_MAX_WEIGHT_BYTES)
+
+
+def content_id(family: str, parts: Iterable[str]) -> str:
+    """`parts` are the hashes of the files, and any setting that changes the vectors. Profiles store the result."""
+    return f"{family}:{hashlib.sha256(' '.join(parts).encode()).hexdigest()[:32]}"
