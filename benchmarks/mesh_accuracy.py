@@ -13,10 +13,9 @@ import faceveil as fv
 from faceveil.cli.output import percent, table
 from faceveil.embedders.mesh import load_model
 from faceveil.embeddings import unit
-from faceveil.fitting.mesh.faces import simulate_faces
+from faceveil.fitting.mesh.faces import simulate_faces, simulated_set
 from faceveil.fitting.mesh.gcn import fit_lda
 from faceveil.fitting.mesh.morphable import load_morphable
-from faceveil.fitting.mesh.simulated import simulated_set
 from faceveil.fitting.mesh.simulator import Conditions
 from faceveil.fitting.thresholds import trial_keys
 from faceveil.metrics.pairs import pair_scores

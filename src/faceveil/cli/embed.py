@@ -1,7 +1,7 @@
 """faceveil embed: a folder of photos or scans becomes a table of vectors."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from faceveil._runtime.paths import shown
 from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
-
-if TYPE_CHECKING:
-    from faceveil.embedders import Failure
 
 
 def embed(
@@ -38,24 +35,21 @@ def embed(
     Example: faceveil embed photos/ --model dlib -o people.parquet
     """
     from faceveil import embedders, inputs
-    from faceveil.embedders.preview import write_previews
-    from faceveil.embedders.resuming import resuming
 
     if output is None and preview is None:
         raise InputError("Say where the vectors go, as in -o people.parquet, or ask for pictures with --preview.")
     paths = sources[0] if len(sources) == 1 else sources
-    failures: list[Failure] = []
+    failures: list[embedders.Failure] = []
 
-    def skip(failure: "Failure") -> None:
+    def skip(failure: embedders.Failure) -> None:
         failures.append(failure)
         note(f"Skipped: {failure}")
 
     result: dict[str, object] = {}
     lines = []
     if output is not None:
-        if inputs.check_destination(output) == ".npy":
-            raise InputError(f"{output} would not record the people or the model. End its name in .npz or .parquet.")
-        with resuming(output, inputs.read) as checkpoint:
+        inputs.check_destination(output)
+        with embedders.resuming(output, inputs.read) as checkpoint:
             people = embedders.embed(
                 paths,
                 model,
@@ -75,7 +69,7 @@ def embed(
             lines.append(f"{checkpoint.restored:,} of them came from an earlier run.")
     if preview is not None:
         report = skip if output is None else lambda _: None  # embedding has listed the same failures
-        result["previews"] = drawn = write_previews(paths, preview, model, largest_face, units, report)
+        result["previews"] = drawn = embedders.write_previews(paths, preview, model, largest_face, units, report)
         lines.append(f"Drew {_counted(drawn, 'preview', 'previews')} in {shown(preview)}.")
     if failures:
         lines.append(f"Skipped {len(failures):,}, as listed above.")

@@ -15,10 +15,9 @@ from faceveil.site import Site
 
 if TYPE_CHECKING:
     from faceveil.embeddings import Embeddings
-    from faceveil.inputs import RowFault
+    from faceveil.inputs import Batch
 
 DEFAULT_SITE = Path("site")
-_MOST_BAD_ROWS = 0.1  # beyond this share, the rows that remain may not stand for the table
 
 SiteOption = Annotated[Path, typer.Option("--site", envvar="FACEVEIL_SITE", help="The site's folder.")]
 KeyOption = Annotated[
@@ -55,17 +54,15 @@ class Source:
 
         A folder's unusable captures are printed, and added to `skipped`.
         """
-        from faceveil import embedders
+        from faceveil import embedders, inputs
 
-        def skip(failure: "embedders.Failure") -> None:
+        def skip(failure: embedders.Failure) -> None:
             note(f"Skipped: {failure}")
             if skipped is not None:
                 skipped.append(failure.path)
 
         if not path.is_dir() and not embedders.is_capture(path):
-            from faceveil.inputs import read
-
-            return read(path, **self._table_options())
+            return inputs.read(path, **self._table_options())
         return embedders.embed(
             path if path.is_dir() else [path],
             embedders.model_for(model_id, self.model),
@@ -80,19 +77,12 @@ class Source:
 
         if path.is_dir() or embedders.is_capture(path):
             return self.read(path, model_id)
-        faults: list[RowFault] = []
-        people = inputs.read(path, on_bad_row=faults.append, **self._table_options())
-        rows = len(people) + len(faults)
-        if len(faults) > _MOST_BAD_ROWS * rows:
-            first = faults[0]
-            raise first.error(
-                f"{path}, row {first.row}: {first.reason}. Too many rows are bad to skip: {len(faults):,} of {rows:,}."
-            )
+        people, faults = inputs.read_sample(path, **self._table_options())
         for fault in faults:
             note(f"Skipped {path}, row {fault.row}: {fault.reason}.")
         return people
 
-    def batches(self, path: Any) -> Iterator[Any]:
+    def batches(self, path: Any) -> Iterator["Batch"]:
         from faceveil.inputs import read_batches
 
         return read_batches(path, **self._table_options())

@@ -8,7 +8,6 @@ import typer
 
 from faceveil._runtime.paths import shown
 from faceveil.cli.output import JsonOption, emit
-from faceveil.errors import InputError
 
 
 class Triangulation(StrEnum):
@@ -38,9 +37,7 @@ def simulate(
     from faceveil.fitting.mesh.morphable import load_morphable
     from faceveil.fitting.mesh.simulator import Conditions, write_scans
 
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already holds something. Give a new or empty folder.")
-    conditions = Conditions(kind.value, noise, degrees, change)
+    conditions = Conditions(Triangulation(kind).value, noise, degrees, change)
     write_scans(load_morphable(morphable), out, people, scans_each, seed=seed, conditions=conditions)
     summary = {"folder": str(out), "people": people, "scans": people * scans_each}
     emit(as_json, summary, f"Wrote {people * scans_each:,} scans of {people:,} simulated people to {shown(out)}.")

@@ -1,17 +1,13 @@
 """faceveil train: a 3D face model and its diffusion, from the user's scans or from simulated ones."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from faceveil._runtime.paths import shown
 from faceveil.cli.options import SchedulerOption, rate
 from faceveil.cli.output import JsonOption, emit, note, percent, table
-from faceveil.errors import InputError, require
-
-if TYPE_CHECKING:
-    from faceveil.fitting.mesh.stages import Stages
 
 _ROWS = {
     "shipped": "the shipped model",
@@ -43,72 +39,42 @@ def train(
 
     Example: faceveil train scans/ --out trained/
     """
-    from faceveil.fitting import thresholds
-    from faceveil.fitting.mesh.faces import read_folder
-    from faceveil.fitting.mesh.morphable import load_morphable
-    from faceveil.fitting.mesh.simulated import simulated_set
-    from faceveil.fitting.mesh.stages import fit_stages
+    from faceveil.fitting.mesh.stages import MODEL_FILE, PROFILE_FILE, train_model
 
-    model_file, profile_file, checkpoints = out / "model.safetensors", out / "profile.safetensors", out / "checkpoints"
-    if model_file.exists() or profile_file.exists():
-        raise InputError(f"{out} already holds a model or a profile, which a site may need. Choose another --out.")
-    wanted = thresholds.check_fmr(thresholds.DEFAULT_FMR if fmr is None else fmr)
-    require("optax", extra="train")
-    if scans is not None and simulate is None:
-        faces = read_folder(scans, units, scheduler)
-    elif scans is None and simulate is not None and fmr is None and not fine_tune:
-        faces = simulated_set(load_morphable(simulate), people, scans_each, checkpoints, seed=seed, scheduler=scheduler)
-    else:
-        raise InputError("Give either a folder of scans, or --simulate without --fmr and --fine-tune.")
-    for reason in faces.refused:
-        note(f"Skipped: {reason}")
-    held_out = sum(len(set(part.subjects)) for part in faces.split(seed)[1:])
-    if fmr is not None:
-        thresholds.check_enough_people(held_out, wanted)
-
-    stages = fit_stages(
-        faces,
+    trained = train_model(
+        out,
+        scans,
+        simulate=simulate,
+        people=people,
+        scans_each=scans_each,
         coefficients=coefficients,
         steps=steps,
         epochs=epochs,
         fine_tune=fine_tune,
-        compare_shipped=simulate is None,
+        fmr=fmr,
+        units=units,
         seed=seed,
-        checkpoints=checkpoints,
+        scheduler=scheduler,
+        on_refusal=lambda reason: note(f"Skipped: {reason}"),
     )
-    calibrated = simulate is None and thresholds.lowest_fmr(held_out) <= wanted
-    profile = stages.calibrated(wanted) if calibrated else stages.profile
-    stages.model.save(model_file, overwrite=False)
-    profile.save(profile_file)
-    _remember(model_file)
-
-    if calibrated:
-        verdict = f"Its threshold, {profile.threshold:.4f}, is set for an FMR of {percent(wanted)} on held-out people."
-    else:
+    threshold = None if trained.fmr is None else trained.profile.threshold
+    if trained.fmr is None:
+        held_out = trained.people["validation"] + trained.people["test"]
         cause = "simulated people cannot" if simulate else f"{held_out} held-out people are too few to"
         verdict = f"It matches nobody yet: {cause} set a threshold. Run faceveil calibrate on other people's scans."
+    else:
+        verdict = f"Its threshold, {threshold:.4f}, is set for an FMR of {percent(trained.fmr)} on held-out people."
     summary = {
-        "model": str(model_file),
-        "model_id": stages.model.id,
-        "profile": str(profile_file),
-        "threshold": profile.threshold if calibrated else None,
-        "scans": len(faces),
-        "refused": faces.refused,
-        "people": stages.people,
-        "test_eer": stages.test_eer,
+        "model": str(out / MODEL_FILE),
+        "model_id": trained.model.id,
+        "profile": str(out / PROFILE_FILE),
+        "threshold": threshold,
+        "scans": len(trained.faces),
+        "refused": trained.faces.refused,
+        "people": trained.people,
+        "test_eer": trained.test_eer,
     }
-    closing = shown(f"Wrote {model_file} and the profile {profile_file}. {verdict}")
-    emit(as_json, summary, f"{_describe(stages)}\n{closing}")
-
-
-def _remember(model_file: Path) -> None:
-    """So that a site made from the profile finds its model without --model."""
-    from faceveil.embedders import models
-
-    models.remember(models.load_model(model_file))
-
-
-def _describe(stages: "Stages") -> str:
-    rows = [(label, percent(stages.test_eer[name])) for name, label in _ROWS.items() if name in stages.test_eer]
-    split = ", ".join(f"{count:,} for {part}" for part, count in stages.people.items())
-    return f"People: {split}.\n{table(['On the test people', 'EER'], rows)}"
+    rows = [(label, percent(trained.test_eer[name])) for name, label in _ROWS.items() if name in trained.test_eer]
+    split = ", ".join(f"{count:,} for {part}" for part, count in trained.people.items())
+    closing = shown(f"Wrote {out / MODEL_FILE} and the profile {out / PROFILE_FILE}. {verdict}")
+    emit(as_json, summary, f"People: {split}.\n{table(['On the test people', 'EER'], rows)}\n{closing}")

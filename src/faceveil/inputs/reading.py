@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from faceveil.inputs.vectors import is_pickle, vector_size
 
 _RAW_SUFFIXES = (".bin", ".raw", ".f16", ".f32", ".f64")
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines, .npy or .npz"
+_MOST_BAD_ROWS = 0.1  # beyond this share, the rows that remain may not stand for the table
 
 
 def read(
@@ -64,6 +66,19 @@ def read(
         {label: np.concatenate([part.attributes[label] for part in parts]) for label in parts[0].attributes},
         parts[-1].model,
     )
+
+
+def read_sample(path: PathLike, **options: Any) -> tuple[Embeddings, list[RowFault]]:
+    """Like `read`, for people to measure on: a few bad rows are left out and returned."""
+    faults: list[RowFault] = []
+    people = read(path, on_bad_row=faults.append, **options)
+    rows = len(people) + len(faults)
+    if len(faults) > _MOST_BAD_ROWS * rows:
+        first = faults[0]
+        raise first.error(
+            f"{path}, row {first.row}: {first.reason}. Too many rows are bad to skip: {len(faults):,} of {rows:,}."
+        )
+    return people, faults
 
 
 def read_batches(

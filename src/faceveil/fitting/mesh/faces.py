@@ -1,12 +1,14 @@
 """Registered faces to train on: from a folder of scans, or from the simulator."""
 
+import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from faceveil._runtime import files
 from faceveil._runtime.parallel import Scheduler, cores, map_tasks
@@ -15,11 +17,13 @@ from faceveil._runtime.progress import progress
 from faceveil.embedders import mesh
 from faceveil.embedders.mesh.alignment import align
 from faceveil.embedders.mesh.formats.ply import write_ply
+from faceveil.embedders.mesh.model import as_stored
 from faceveil.embedders.mesh.reference import Reference
 from faceveil.embedders.mesh.registration import Units, millimetres_per_unit, register_file
 from faceveil.embeddings import Array, canonical_text
 from faceveil.errors import CalibrationError, CaptureError, FormatError, InputError
 from faceveil.fitting.mesh.morphable import Morphable
+from faceveil.fitting.mesh.reference import fit_reference
 from faceveil.fitting.mesh.simulator import Conditions, scans_of
 
 _BU_3DFE = re.compile(r"([FM]\d{4})_[A-Z]{2}\d{2}[A-Z]{2}_", re.IGNORECASE)  # F0001_AN01WH_F3D.wrl
@@ -27,6 +31,8 @@ _FACESCAPE_FOLDER = "models_reg"  # 12/models_reg/1_neutral.obj
 _SHARES = (0.7, 0.85)
 _LEAST_PEOPLE = 14  # so that 15% are two people
 _SIMULATED_PER_TASK = 400
+_MOST_REFERENCE_PEOPLE = 2000
+_MAX_SET_BYTES = 2**36
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,6 +124,27 @@ def simulate_faces(
     tasks = np.array_split(np.arange(people), min(people, max(cores(), people * scans // _SIMULATED_PER_TASK)))
     work = partial(_simulate, morphable, reference, scans, seed, conditions, from_files)
     return _gather(map_tasks(work, tasks, scheduler), reference, people * scans, "Simulating scans")
+
+
+def simulated_set(
+    morphable: Morphable, people: int, scans: int, folder: Path, *, seed: int = 0, scheduler: Scheduler = None
+) -> Faces:
+    """Simulated faces with their own reference, kept in `folder` because making them takes most of the time."""
+    digest = hashlib.sha256(repr((people, scans, seed)).encode() + morphable.identities.tobytes()).hexdigest()
+    path = folder / f"simulated-{digest[:12]}.safetensors"
+    if not path.exists():
+        reference = fit_reference(morphable, people=min(people * scans, _MOST_REFERENCE_PEOPLE), seed=seed)
+        faces = simulate_faces(morphable, people, scans, seed, scheduler, reference=reference)
+        arrays = {field.name: np.ascontiguousarray(getattr(reference, field.name)) for field in fields(Reference)}
+        arrays["offsets"] = (faces.depths - reference.mean).astype(np.float16)
+        files.write_bytes(path, safetensors.numpy.save(arrays))
+    try:
+        arrays = safetensors.numpy.load(files.read_bytes(path, kind="checkpoint", limit=_MAX_SET_BYTES))
+        offsets = arrays.pop("offsets")
+    except (safetensors.SafetensorError, KeyError):
+        raise FormatError(f"{path} is damaged. Delete it.") from None
+    reference = Reference(**arrays)
+    return Faces(reference, as_stored(offsets) + reference.mean, np.repeat(np.arange(people), scans).astype(str))
 
 
 Outcome = tuple[str, Array | str]  # a person, and the depths or the reason for refusing the scan

@@ -15,6 +15,7 @@ from faceveil.embedders.mesh.raster import rasterise
 from faceveil.embedders.mesh.search import Pose
 from faceveil.embedders.mesh.surface import Mesh, cell_means, grid_triangles, lengths, rotations
 from faceveil.embeddings import Array
+from faceveil.errors import InputError
 from faceveil.fitting.mesh.morphable import Morphable
 
 Kind = Literal["range", "decimated", "native"]
@@ -152,7 +153,9 @@ def scan_files(
 def write_scans(
     model: Morphable, folder: Path, people: int, count: int, *, seed: int = 0, conditions: Conditions | None = None
 ) -> None:
-    """Writes person00000/scan0.ply and so on."""
+    """Writes person00000/scan0.ply and so on, into a new or empty folder."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already holds something. Give a new or empty folder.")
     for number in track(range(people), "Simulating people"):
         for index, content in enumerate(scan_files(model, number, count, seed=seed, conditions=conditions)):
             write_bytes(folder / f"person{number:05}" / f"scan{index}.ply", content)
