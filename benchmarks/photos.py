@@ -14,7 +14,7 @@ from PIL import Image
 
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Result, Size, measure, measure_command
-from faceveil.embedders.model_files import model_place, photo_model_files
+from faceveil.embedders.models import model_place, photo_model_files
 
 PEER = "plain dlib loop"
 PHOTOS = {"small": 12, "usual": 200, "large": 2000}

@@ -35,6 +35,8 @@ def embed(
     Example: faceveil embed photos/ --model dlib -o people.parquet
     """
     from faceveil import embedders, inputs
+    from faceveil.embedders.preview import write_previews
+    from faceveil.embedders.resuming import resuming
 
     if output is None and preview is None:
         raise InputError("Say where the vectors go, as in -o people.parquet, or ask for pictures with --preview.")
@@ -49,7 +51,7 @@ def embed(
     lines = []
     if output is not None:
         inputs.check_destination(output)
-        with embedders.resuming(output, inputs.read) as checkpoint:
+        with resuming(output, inputs.read) as checkpoint:
             people = embedders.embed(
                 paths,
                 model,
@@ -69,7 +71,7 @@ def embed(
             lines.append(f"{checkpoint.restored:,} of them came from an earlier run.")
     if preview is not None:
         report = skip if output is None else lambda _: None  # embedding has listed the same failures
-        result["previews"] = drawn = embedders.write_previews(paths, preview, model, largest_face, units, report)
+        result["previews"] = drawn = write_previews(paths, preview, model, largest_face, units, report)
         lines.append(f"Drew {_counted(drawn, 'preview', 'previews')} in {shown(preview)}.")
     if failures:
         lines.append(f"Skipped {len(failures):,}, as listed above.")

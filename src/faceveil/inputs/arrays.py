@@ -83,7 +83,8 @@ def read_npz(archive: zipfile.ZipFile, options: Options) -> Iterator[ParsedRows]
         matrices = {name: array for name, array in arrays.items() if len(array.shape) > 1}
         if not matrices:
             check_unstreamed_size(sum(entry.file_size for entry in archive.infolist()), "an archive without a matrix")
-            yield from _read_flat({name: array.whole().tolist() for name, array in arrays.items()}, options)
+            flat = {name: array.whole().tolist() for name, array in arrays.items()}
+            yield from read_cells(flat.values(), options) if list(flat) == ["arr_0"] else read_document(flat, options)
             return
         wanted = names.key(options.vector or "")
         leader = max(
@@ -95,12 +96,6 @@ def read_npz(archive: zipfile.ZipFile, options: Options) -> Iterator[ParsedRows]
             ),
         )
         yield from _read_columns(arrays, leader, options)
-
-
-def _read_flat(arrays: dict[str, Any], options: Options) -> Iterator[ParsedRows]:
-    if list(arrays) == ["arr_0"]:
-        return read_cells(arrays.values(), options)
-    return read_document(arrays, options)
 
 
 def _read_columns(arrays: dict[str, _Stored], leader: str, options: Options) -> Iterator[ParsedRows]:

@@ -19,6 +19,7 @@ from faceveil.inputs.vectors import from_cell, from_values, separator_of, unwrap
 
 VectorOrFault = Array | Unreadable
 Row = tuple[int, Sequence[Any] | Unreadable]  # the row's number as the user sees it, and its cells
+_Faults = dict[int, tuple[str, type[InputError]]]  # by a row's index, the first thing found wrong with it
 
 _BATCH_CHARACTERS = 2_000_000
 _BATCH_VALUES = 2**21
@@ -47,17 +48,16 @@ def from_rows(layout: Layout, rows: Sequence[Row]) -> ParsedRows:
 
 def parse_values(layout: Layout, values: Sequence[Any]) -> VectorOrFault:
     """The vector of a row that has a column for each dimension."""
-    try:
-        return from_values(values, layout.vector_keys)
-    except Unreadable as error:
-        return error.with_traceback(None)
+    return _or_fault(from_values, values, layout.vector_keys)
 
 
 def parse_cells(cells: Sequence[Any], dtype: str | None) -> list[VectorOrFault]:
     """The vector in each cell."""
     texts = [unwrap(cell) if isinstance(cell, str) else "" for cell in cells]
     quick = parse_numbers(texts, separator_of(max(texts, key=len, default="")))
-    return [_parse_cell(cell, dtype) if vector is None else vector for cell, vector in zip(cells, quick, strict=True)]
+    return [
+        _or_fault(from_cell, cell, dtype) if done is None else done for cell, done in zip(cells, quick, strict=True)
+    ]
 
 
 def rows_per_batch(dimension: int) -> int:
@@ -69,9 +69,9 @@ def in_text_groups(lines: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int,
     return in_groups(lines, BATCH_ROWS, lambda line: len(line[1]), _BATCH_CHARACTERS)
 
 
-def _parse_cell(cell: object, dtype: str | None) -> VectorOrFault:
+def _or_fault(parse: Callable[..., Array], *arguments: Any) -> VectorOrFault:
     try:
-        return from_cell(cell, dtype)
+        return parse(*arguments)
     except Unreadable as error:
         return error.with_traceback(None)
 
@@ -99,27 +99,27 @@ def checked_batches(parts: Iterable[ParsedRows]) -> Iterator[Batch]:
     dimension, model = 0, None
     waiting: list[RowFault] = []
     for parsed in parts:
-        faults: dict[int, RowFault] = {}
-        dimension = dimension or _usual_dimension(parsed)
-        matrix = _matrix(parsed, dimension, faults)
+        layout, texts = parsed.layout, parsed.texts
+        faults: _Faults = {}
+        dimension = dimension or _usual_dimension(parsed.vectors)
+        matrix = _matrix(parsed.vectors, dimension, faults)
         if not dimension:
             # Held back, so that even a batch of nobody has the table's dimension.
-            waiting += faults.values()
+            waiting += _numbered(faults, parsed.rows)
             continue
-        layout = parsed.layout
-        subjects = None if layout.subject is None else _subjects(parsed, layout.subject, faults)
-        labels = {name: _labels(parsed, column, label_text, faults) for name, column in layout.attributes.items()}
+        subjects = None if layout.subject is None else _subjects(texts[layout.subject], faults)
+        labels = {name: _labels(texts[column], label_text, faults) for name, column in layout.attributes.items()}
         if layout.model is not None:
-            model = _one_model(parsed, _labels(parsed, layout.model, model_text, faults), model, faults)
+            model = _one_model(_labels(texts[layout.model], model_text, faults), model, faults)
         if subjects and _ends_in_totals(subjects, matrix):
-            _note(faults, parsed, len(matrix) - 1, "this row holds the totals of the rows above; remove it")
+            faults.setdefault(len(matrix) - 1, ("this row holds the totals of the rows above; remove it", InputError))
         # Names that other tools give their models cannot be compared with ours, so only `model` is recorded.
         recorded = model if layout.model is not None and layout.keys[layout.model] == "model" else None
         people, rows = Embeddings(matrix, subjects, labels, recorded), np.asarray(parsed.rows)
         if faults:
             usable = np.delete(np.arange(len(rows)), list(faults))
             people, rows = people.take(usable), rows[usable]
-        yield Batch(people, rows, waiting + [faults[index] for index in sorted(faults)])
+        yield Batch(people, rows, waiting + _numbered(faults, parsed.rows))
         waiting = []
     if waiting:
         others = ". No other row has a usable vector either" if len(waiting) > 1 else ""
@@ -128,69 +128,61 @@ def checked_batches(parts: Iterable[ParsedRows]) -> Iterator[Batch]:
         raise Unreadable("it holds no rows. Check that the export finished")
 
 
-def _note(
-    faults: dict[int, RowFault], parsed: ParsedRows, index: int, why: str, error: type[InputError] = InputError
-) -> None:
-    faults.setdefault(index, RowFault(parsed.rows[index], why, error))
+def _numbered(faults: _Faults, rows: Sequence[int]) -> list[RowFault]:
+    return [RowFault(rows[index], *faults[index]) for index in sorted(faults)]
 
 
-def _usual_dimension(parsed: ParsedRows) -> int:
+def _usual_dimension(vectors: Iterable[VectorOrFault]) -> int:
     """The most common one, so that a damaged first row does not condemn the rest."""
-    sizes = Counter(len(vector) for vector in parsed.vectors if not isinstance(vector, Unreadable))
+    sizes = Counter(len(vector) for vector in vectors if not isinstance(vector, Unreadable))
     dimension = max(sizes, key=sizes.__getitem__, default=0)
     if dimension > MAX_DIMENSION:
         raise Unreadable(f"its vectors have {dimension:,} values, over the limit of {MAX_DIMENSION:,}. Check the file")
     return dimension
 
 
-def _matrix(parsed: ParsedRows, dimension: int, faults: dict[int, RowFault]) -> Array:
-    if isinstance(parsed.vectors, np.ndarray) and parsed.vectors.shape[1] == dimension:
-        matrix = parsed.vectors
-    else:
-        vectors: list[Any] = []
-        filler = np.zeros(dimension, np.float16)
-        for index, vector in enumerate(parsed.vectors):
+def _matrix(vectors: Array | Sequence[VectorOrFault], dimension: int, faults: _Faults) -> Array:
+    if not isinstance(vectors, np.ndarray) or vectors.shape[1] != dimension:
+        for index, vector in enumerate(vectors):
             if isinstance(vector, Unreadable):
-                _note(faults, parsed, index, vector.reason, InvalidVectorError)
+                faults[index] = vector.reason, InvalidVectorError
             elif len(vector) != dimension:
                 why = f"the vector has {len(vector)} values where the other rows have {dimension}"
-                _note(faults, parsed, index, f"{why}; export it again or remove the row", DimensionError)
-            vectors.append(filler if index in faults else vector)
-        matrix = np.concatenate(vectors).reshape(len(vectors), dimension)
-    for index, why in vector_faults(matrix).items():
-        _note(
-            faults, parsed, index, f"the vector {why}; embed that capture again or remove the row", InvalidVectorError
-        )
-    return matrix
+                faults[index] = f"{why}; export it again or remove the row", DimensionError
+        filler = np.zeros(dimension, np.float16)
+        filled: list[Any] = [filler if index in faults else vector for index, vector in enumerate(vectors)]
+        vectors = np.concatenate(filled).reshape(len(filled), dimension)
+    for index, why in vector_faults(vectors).items():
+        faults.setdefault(index, (f"the vector {why}; embed that capture again or remove the row", InvalidVectorError))
+    return vectors
 
 
-def _texts(parsed: ParsedRows, column: int, convert: Callable[[Any], str], faults: dict[int, RowFault]) -> list[str]:
+def _texts(cells: Sequence[Any], convert: Callable[[Any], str], faults: _Faults) -> list[str]:
     texts = []
-    for index, cell in enumerate(parsed.texts[column]):
+    for index, cell in enumerate(cells):
         try:
             texts.append(convert(cell))
         except Unreadable as error:
             texts.append("")
-            _note(faults, parsed, index, error.reason)
+            faults.setdefault(index, (error.reason, InputError))
     return texts
 
 
-def _subjects(parsed: ParsedRows, column: int, faults: dict[int, RowFault]) -> Sequence[str]:
-    cells = parsed.texts[column]
-    return cells if are_plain_ids(cells) else _texts(parsed, column, subject_text, faults)
+def _subjects(cells: Sequence[Any], faults: _Faults) -> Sequence[str]:
+    return cells if are_plain_ids(cells) else _texts(cells, subject_text, faults)
 
 
-def _labels(parsed: ParsedRows, column: int, convert: Callable[[Any], str], faults: dict[int, RowFault]) -> list[str]:
+def _labels(cells: Sequence[Any], convert: Callable[[Any], str], faults: _Faults) -> list[str]:
     cached = lru_cache(typed=True)(convert)
-    return _texts(parsed, column, lambda cell: cached(cell) if cell.__hash__ else "", faults)
+    return _texts(cells, lambda cell: cached(cell) if cell.__hash__ else "", faults)
 
 
-def _one_model(parsed: ParsedRows, models: Sequence[str], model: str | None, faults: dict[int, RowFault]) -> str | None:
+def _one_model(models: Sequence[str], model: str | None, faults: _Faults) -> str | None:
     for index, name in enumerate(models):
         if name and index not in faults:
             model = model or name
             if name.casefold() != model.casefold():
-                _note(faults, parsed, index, "another model made this row than the first; keep one model to a table")
+                faults[index] = "another model made this row than the first; keep one model to a table", InputError
     return model
 
 

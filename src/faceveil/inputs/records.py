@@ -116,7 +116,7 @@ def _unfold(document: Any, options: Options) -> list[Any]:
 def _from_object(document: dict[str, Any], options: Options) -> list[Any]:
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return _from_split(document)
-    vector, subject = _vector_key(document, options), _subject_key(document, options)
+    vector, subject = _key(document, options.vector, [names.VECTOR]), _subject_key(document, options)
     wrapped = [value for value in document.values() if _is_records(value)]
     if vector is not None and vector_size(document[vector]):
         return [document]
@@ -172,10 +172,6 @@ def _is_wrapper(document: dict[str, Any]) -> bool:
     name, records = next(item for item in document.items() if _is_records(item[1]))
     usual = names.key(name) in ("data", "result", "results", "records", "rows", "items", "faces", "people", "points")
     return usual or names.is_a(names.VECTOR, names.key(name)) or _subject_key(records[0], Options()) is not None
-
-
-def _vector_key(document: dict[str, Any], options: Options) -> str | None:
-    return _key(document, options.vector, [names.VECTOR])
 
 
 def _subject_key(document: dict[str, Any], options: Options) -> str | None:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -46,7 +45,8 @@ def write(people: Embeddings, path: PathLike) -> None:
         if suffix == ".parquet":
             _write_parquet(draft, texts, people.vectors)
         elif suffix == ".npz":
-            _write_npz(draft, texts | {"embeddings": people.vectors})
+            with draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **texts, embeddings=np.ascontiguousarray(people.vectors))
         elif suffix == ".npy":
             with draft.open("wb") as file:
                 np.save(file, people.vectors, allow_pickle=False)
@@ -137,13 +137,6 @@ def _write_workbook(draft: Path, rows: Iterable[Sequence[object]]) -> None:
                     failed = cell is not None and sheet.write_string(row, column, str(cell), as_text)
                 if failed:
                     raise InputError(f"Row {row + 1} is past Excel's limits on rows or on a cell's length. Use .csv.")
-
-
-def _write_npz(draft: Path, arrays: dict[str, Array]) -> None:
-    with zipfile.ZipFile(draft, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
 
 
 def _write_parquet(draft: Path, texts: dict[str, Array], vectors: Array) -> None:
