@@ -1,7 +1,7 @@
 """faceveil embed: a folder of photos or scans becomes a table of vectors."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from faceveil._runtime.paths import shown
 from faceveil.cli.options import SchedulerOption
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import InputError
-
-if TYPE_CHECKING:
-    from faceveil.embedders import Failure
 
 
 def embed(
@@ -44,17 +41,16 @@ def embed(
     if output is None and preview is None:
         raise InputError("Say where the vectors go, as in -o people.parquet, or ask for pictures with --preview.")
     paths = sources[0] if len(sources) == 1 else sources
-    failures: list[Failure] = []
+    failures: list[embedders.Failure] = []
 
-    def skip(failure: "Failure") -> None:
+    def skip(failure: embedders.Failure) -> None:
         failures.append(failure)
         note(f"Skipped: {failure}")
 
     result: dict[str, object] = {}
     lines = []
     if output is not None:
-        if inputs.check_destination(output) == ".npy":
-            raise InputError(f"{output} would not record the people or the model. End its name in .npz or .parquet.")
+        inputs.check_destination(output)
         with resuming(output, inputs.read) as checkpoint:
             people = embedders.embed(
                 paths,

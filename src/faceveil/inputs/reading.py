@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,14 @@ from faceveil._runtime.progress import progress
 from faceveil.embeddings import MAX_DIMENSION, Embeddings
 from faceveil.errors import InputError
 from faceveil.inputs.arrays import read_npy, read_npz
-from faceveil.inputs.batches import Batch, RowFault, check_chunks
-from faceveil.inputs.chunks import Chunk
+from faceveil.inputs.batches import Batch, ParsedRows, RowFault, checked_batches
 from faceveil.inputs.options import BYTE_TYPES, PICKLE_ADVICE, Options, Unreadable, option
 from faceveil.inputs.text import read_cells, read_text
 from faceveil.inputs.vectors import is_pickle, vector_size
 
 _RAW_SUFFIXES = (".bin", ".raw", ".f16", ".f32", ".f64")
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines, .npy or .npz"
+_MOST_BAD_ROWS = 0.1  # beyond this share, the rows that remain may not stand for the table
 
 
 def read(
@@ -67,6 +68,19 @@ def read(
     )
 
 
+def read_sample(path: PathLike, **options: Any) -> tuple[Embeddings, list[RowFault]]:
+    """Like `read`, for people to measure on: a few bad rows are left out and returned."""
+    faults: list[RowFault] = []
+    people = read(path, on_bad_row=faults.append, **options)
+    rows = len(people) + len(faults)
+    if len(faults) > _MOST_BAD_ROWS * rows:
+        first = faults[0]
+        raise first.error(
+            f"{path}, row {first.row}: {first.reason}. Too many rows are bad to skip: {len(faults):,} of {rows:,}."
+        )
+    return people, faults
+
+
 def read_batches(
     path: PathLike,
     *,
@@ -85,7 +99,7 @@ def read_batches(
         raise InputError(f"Unknown type {quoted(dtype)}. Give one of {', '.join(BYTE_TYPES)} with {option('dtype')}.")
     options = Options(subject, vector, [attributes] if isinstance(attributes, str) else attributes, dtype, sheet)
     try:
-        yield from check_chunks(_chunks(path, options))
+        yield from checked_batches(_read_rows(path, options))
     except Unreadable as error:
         row = "" if error.row is None else f", row {error.row}"
         raise InputError(f"{name}{row}: {error.reason}.") from None
@@ -107,7 +121,7 @@ def _name(path: PathLike) -> str:
     return "Standard input" if path == "-" else shown(file_path(path, "table"))
 
 
-def _chunks(path: PathLike, options: Options) -> Iterator[Chunk]:
+def _read_rows(path: PathLike, options: Options) -> Iterator[ParsedRows]:
     if _is_vector_text(path):
         yield from read_text(io.StringIO(str(path)), "", 0, options)
         return
@@ -117,7 +131,7 @@ def _chunks(path: PathLike, options: Options) -> Iterator[Chunk]:
         yield from _by_content(file, Path(path).suffix.lower(), size, options)  # type: ignore[arg-type]
 
 
-def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Options) -> Iterator[Chunk]:
+def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Options) -> Iterator[ParsedRows]:
     start = file.peek(64)
     if not start:
         raise Unreadable("the file is empty. Check that the export finished")
@@ -151,7 +165,7 @@ def _by_content(file: io.BufferedReader, suffix: str, size: int, options: Option
             text.detach()
 
 
-def _read_archive(file: io.BufferedReader, options: Options) -> Iterator[Chunk]:
+def _read_archive(file: io.BufferedReader, options: Options) -> Iterator[ParsedRows]:
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -17,8 +16,8 @@ from faceveil._runtime.progress import track
 from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
 from faceveil.inputs import names
-from faceveil.inputs.chunks import rows_per_chunk
-from faceveil.inputs.labels import defuse
+from faceveil.inputs.batches import rows_per_batch
+from faceveil.inputs.labels import escape_formula
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".parquet", ".npz", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".npy")
@@ -46,7 +45,8 @@ def write(people: Embeddings, path: PathLike) -> None:
         if suffix == ".parquet":
             _write_parquet(draft, texts, people.vectors)
         elif suffix == ".npz":
-            _write_npz(draft, texts | {"embeddings": people.vectors})
+            with draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **texts, embeddings=np.ascontiguousarray(people.vectors))
         elif suffix == ".npy":
             with draft.open("wb") as file:
                 np.save(file, people.vectors, allow_pickle=False)
@@ -96,7 +96,7 @@ def _printed(vectors: Array, delimiter: str) -> Iterator[str]:
         lists = _arrow_lists(block.astype(np.float64 if block.itemsize > 4 else np.float32))
         return pc.binary_join(lists.cast(pa.list_(pa.string())), delimiter).to_pylist()
 
-    step = rows_per_chunk(4 * vectors.shape[1])
+    step = rows_per_batch(4 * vectors.shape[1])
     return chain.from_iterable(map_threads(print_block, (vectors[i : i + step] for i in range(0, len(vectors), step))))
 
 
@@ -113,7 +113,7 @@ def _is_number(cell: object) -> bool:
 def _field(cell: object) -> str:
     if cell is None or _is_number(cell):
         return "" if cell is None else str(cell)
-    text = defuse(str(cell))
+    text = escape_formula(str(cell))
     # A spreadsheet may split on any of these, whatever the file's own delimiter.
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;|\s]', text) else text
 
@@ -137,13 +137,6 @@ def _write_workbook(draft: Path, rows: Iterable[Sequence[object]]) -> None:
                     failed = cell is not None and sheet.write_string(row, column, str(cell), as_text)
                 if failed:
                     raise InputError(f"Row {row + 1} is past Excel's limits on rows or on a cell's length. Use .csv.")
-
-
-def _write_npz(draft: Path, arrays: dict[str, Array]) -> None:
-    with zipfile.ZipFile(draft, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
 
 
 def _write_parquet(draft: Path, texts: dict[str, Array], vectors: Array) -> None:
