@@ -9,7 +9,6 @@ from faceveil.errors import CalibrationError, InputError
 from faceveil.metrics.pairs import pair_scores
 from faceveil.profile import Profile
 from faceveil.profile.calibration import Calibration
-from faceveil.schemes import Rotation
 
 METRICS = ("cosine-similarity", "cosine-distance", "euclidean")
 
@@ -48,7 +47,7 @@ def check_scores_are_kept(profile: Profile) -> None:
     changes = {
         "erasing attributes": profile.eraser is not None,
         "removing the mean": profile.mean is not None,
-        f"the {profile.scheme.name} scheme": not isinstance(profile.scheme, Rotation),
+        f"the {profile.scheme.name} scheme": not profile.scheme.is_identity,
     }
     if causes := [cause for cause, present in changes.items() if present]:
         raise voided(" and ".join(causes))

@@ -1,5 +1,6 @@
 """Fitting a profile to people, and changing its threshold later."""
 
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from faceveil.fitting import given_threshold, seen, thresholds
 from faceveil.fitting.centring import choose_mean
 from faceveil.profile import Profile
 from faceveil.profile.calibration import Calibration
-from faceveil.schemes import SCHEMES, Diffusion, Rotation, Scheme
+from faceveil.schemes import SCHEMES, Rotation, Scheme
 
 
 def fit(
@@ -40,10 +41,9 @@ def fit(
     """
     _check_people(people)
     wanted = thresholds.check_fmr(thresholds.DEFAULT_FMR if fmr is None else fmr)
-    trained = isinstance(scheme, str) and scheme == Diffusion.name
-    stage = Rotation() if trained else _scheme(scheme)
+    stage, trainer = _scheme(scheme)
     profile = Profile(people.dimension, Calibration(1.0), people.model, scheme=stage)
-    changes_scores = bool(erase or eraser is not None or center or trained or not isinstance(stage, Rotation))
+    changes_scores = bool(erase or eraser is not None or center or trainer or not stage.is_identity)
 
     if threshold is not None and changes_scores:
         raise given_threshold.voided("a scheme other than rotation, an eraser or removing the mean")
@@ -53,10 +53,9 @@ def fit(
         thresholds.check_enough_people(_count(people), wanted)
         profile = replace(profile, eraser=_eraser(profile, people, erase, eraser, attribute_data, eer_budget, seed))
         profile = replace(profile, mean=choose_mean(profile, people, center, wanted, seed))
-        if trained:
-            from faceveil.fitting.diffusion import fit_diffusion
-
-            profile = replace(profile, scheme=fit_diffusion(profile.prepare(people), people.person_codes(), seed=seed))
+        if trainer:
+            trained = pkgutil.resolve_name(trainer)(profile.prepare(people), people.person_codes(), seed=seed)
+            profile = replace(profile, scheme=trained)
 
     if attribute_data is not None:
         profile = replace(profile, calibration=Calibration(1.0, seen=(seen.remember(attribute_data.vectors),)))
@@ -108,7 +107,7 @@ def refit(profile: Profile, people: Embeddings, seed: int = 0) -> Profile:
     fmr = max(profile.fmr or thresholds.DEFAULT_FMR, thresholds.lowest_fmr(_count(people)))
     return fit(
         people,
-        Diffusion.name if isinstance(profile.scheme, Diffusion) else profile.scheme,
+        profile.scheme.name if profile.scheme.trainer else profile.scheme,
         erase=attributes if relearn else (),
         eraser=profile.eraser.name if relearn else profile.eraser,
         fmr=min(fmr, thresholds.MAX_FMR),
@@ -138,12 +137,14 @@ def _count(people: Embeddings) -> int:
     return int(people.person_codes().max()) + 1
 
 
-def _scheme(scheme: str | Scheme) -> Scheme:
+def _scheme(scheme: str | Scheme) -> tuple[Scheme, str | None]:
+    """The scheme to start from, and the trainer whose result replaces it, if one is needed."""
     if isinstance(scheme, str) and scheme in SCHEMES:
-        return SCHEMES[scheme]()
+        kind = SCHEMES[scheme]
+        return (Rotation(), kind.trainer) if kind.trainer else (kind(), None)
     if isinstance(scheme, str) or type(scheme) not in SCHEMES.values():
         raise InputError(f"Unknown scheme {quoted(scheme)}. Choose one of {', '.join(SCHEMES)}.")
-    return scheme
+    return scheme, None
 
 
 def _eraser(

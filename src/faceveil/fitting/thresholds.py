@@ -10,7 +10,6 @@ from faceveil.keys.expansion import expand, scheme_seeds
 from faceveil.metrics.pairs import PairScores, pair_scores, sample_people
 from faceveil.profile import Profile
 from faceveil.profile.calibration import Calibration
-from faceveil.schemes import PolyProtect, Rotation
 
 DEFAULT_FMR = 1e-3
 MAX_FMR = 0.1
@@ -20,7 +19,7 @@ _TOLERANCE = 1.5
 _STANDARD_ERRORS, _ERROR_GROUPS = 3.0, 32
 _RATES_A_DECADE = 20
 _MAX_ROWS = 60_000  # enough people to calibrate the search of a million
-_KEYS_SCREENED, _KEYS_MEASURED, _SCREENING_ROWS = 64, 3, 1_500
+_KEYS_MEASURED, _SCREENING_ROWS = 3, 1_500
 _MIN_GROUP_PEOPLE, _GROUP_ROWS, _MAX_CLASSES = 20, 3_000, 30
 
 
@@ -50,7 +49,7 @@ def check_enough_people(count: int, fmr: float) -> None:
 
 def measure(profile: Profile, people: Embeddings, fmr: float, *, threshold: float | None, seed: int) -> Calibration:
     """The calibration of `profile` on labelled people, at `threshold` if given and otherwise at `fmr`."""
-    people = _spread(people, _MAX_ROWS if isinstance(profile.scheme, Rotation) else _MAX_ROWS // 2, seed)
+    people = _spread(people, _MAX_ROWS if profile.scheme.is_identity else _MAX_ROWS // 2, seed)
     codes = people.person_codes()
     keys = _unlucky_keys(profile, people, fmr, seed)
     scores = [
@@ -106,11 +105,9 @@ def _safe_thresholds(scores: PairScores, rates: Array) -> Array:
 
 def _unlucky_keys(profile: Profile, people: Embeddings, fmr: float, seed: int) -> Array:
     """The keys under which strangers look most alike. The threshold must hold for whoever draws one."""
-    keys = trial_keys(_KEYS_SCREENED, seed)
-    if isinstance(profile.scheme, Rotation):
-        return keys[:1]
-    if not isinstance(profile.scheme, PolyProtect):
-        return keys[:_KEYS_MEASURED]  # a trained scheme is nearly an isometry, under any key
+    keys = trial_keys(profile.scheme.keys_to_screen, seed)
+    if len(keys) <= _KEYS_MEASURED:
+        return keys
     sample = _spread(people, _SCREENING_ROWS, seed)
     codes = sample.person_codes()
     strangers = codes[:, None] < codes

@@ -12,6 +12,7 @@ import numpy as np
 from faceveil.embeddings import Array
 from faceveil.errors import DimensionError
 from faceveil.keys import expansion as keys
+from faceveil.schemes.base import Scheme
 
 Step = Callable[[int, Array], Array]
 Loop = Callable[[int, int, Step, Array], Array]  # as jax.lax.fori_loop
@@ -60,7 +61,7 @@ def python_loop(first: int, last: int, step: Step, state: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diffusion:
+class Diffusion(Scheme):
     """Z_t = Z_{t-1} + sqrt(beta_t) noise_t + (1 - beta_t) phi(Z_{t-1}, key), for t = 1 to `steps`.
 
     phi(Z, key) = (turn_key(Z) - Z) + tanh(Z encoder + code_key key_encoder + bias) decoder + shift
@@ -70,6 +71,8 @@ class Diffusion:
     """
 
     name: ClassVar[str] = "diffusion"
+    keys_to_screen: ClassVar[int] = 3  # it is nearly an isometry, under any key
+    trainer: ClassVar[str] = "faceveil.fitting.diffusion:fit_diffusion"
 
     dimension: int
     steps: int

@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 from faceveil.embeddings import Array, as_matrix
 from faceveil.errors import InputError, InvalidVectorError
 from faceveil.keys.expansion import expand
+from faceveil.schemes.base import Polynomial, Scheme, Scorer
+from faceveil.schemes.codes import dots, quantise
 
 MAX_EXPONENT = 64
 MAX_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True)
-class PolyProtect:
+class PolyProtect(Scheme):
     """The scheme: windows of `m` values that share `overlap` of them, with coefficients within ±`limit`."""
 
     name: ClassVar[str] = "polyprotect"
@@ -58,6 +60,33 @@ class PolyProtect:
         signed = templates * np.sign(np.take_along_axis(coefficients, slot, axis=1))
         np.put_along_axis(vectors, slot + np.arange(templates.shape[1]), signed, axis=1)
         return vectors
+
+    def search_extras(self, seeds: Array) -> Array:
+        """(n, m * m): each key's weight on each slot to each power."""
+        coefficients, exponents = self.parameters(seeds)
+        weights = np.zeros((len(seeds), self.m**2), np.float32)
+        np.put_along_axis(weights, (exponents - 1) * self.m + np.arange(self.m), coefficients, axis=1)
+        return weights
+
+    def search_scorer(self, probes: Array) -> Scorer:
+        each = [self._probe_scorer(probe) for probe in probes]
+        return lambda codes, weights: np.column_stack([score(codes, weights) for score in each])
+
+    def _probe_scorer(self, probe: Array) -> Scorer:
+        """Under any key, the probe's template is a weighted sum of the same m * m vectors: each slot to each power."""
+        slots = windows(probe[None], self.m, self.overlap)[0].T
+        terms = np.cumprod(np.broadcast_to(slots, (self.m, *slots.shape)), axis=0).reshape(self.m**2, -1)
+        (term_codes, scales), gram = quantise(terms), terms @ terms.T
+
+        def score(codes: Array, weights: Array) -> Array:
+            lengths = np.sqrt(np.maximum(np.vecdot(weights @ gram, weights), 1e-30))
+            return (dots(codes, term_codes) * weights) @ scales / lengths
+
+        return score
+
+    @property
+    def polynomial(self) -> Polynomial:
+        return Polynomial(self.overlap, self.parameters)
 
 
 def polyprotect(vectors: ArrayLike, coefficients: ArrayLike, exponents: ArrayLike, overlap: int) -> Array:

@@ -12,6 +12,8 @@ import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.keys.expansion import expand, normals
+from faceveil.schemes.base import Scheme, Scorer
+from faceveil.schemes.codes import dots, quantise
 
 _DENSE_BELOW = 32
 _MIN_ROUNDS = 5
@@ -20,19 +22,31 @@ _SIGNS_OF_BYTE = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 
 
 
 @dataclass(frozen=True)
-class Rotation:
+class Rotation(Scheme):
     """The default scheme: nothing but the rotation that ends every scheme."""
 
     name: ClassVar[str] = "rotation"
-
-    def output_dimension(self, dimension: int) -> int:
-        return dimension
+    is_identity: ClassVar[bool] = True
+    keys_to_screen: ClassVar[int] = 1
 
     def apply(self, prepared: Array, seeds: Array) -> Array:
         return prepared
 
     def estimate(self, templates: Array, seeds: Array) -> Array:
         return templates
+
+    def search_extras(self, seeds: Array) -> Array:
+        return np.empty((len(seeds), 0), np.uint8)
+
+    def search_scorer(self, probes: Array) -> Scorer:
+        probe_codes, scales = quantise(probes)
+
+        def score(codes: Array, extras: Array) -> Array:
+            scores = dots(codes, probe_codes)
+            scores *= scales
+            return scores
+
+        return score
 
 
 def rotate(vectors: Array, keys: Array) -> Array:

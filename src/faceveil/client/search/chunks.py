@@ -2,40 +2,21 @@
 
 from typing import NamedTuple
 
-import numkong
 import numpy as np
 
 from faceveil.embeddings import Array
 
 _CHUNK_ROWS = 16_384
-_PACK_FROM = 3  # with fewer probes, laying them out for the matrix kernel costs more than it saves
 
 
 class Chunk(NamedTuple):
     ids: Array  # (n,) row ids in the vault
     codes: Array  # (n, k) int8
     scales: Array  # (n,) the score that one step of a code is worth
-    extras: Array  # (n, any) what the scheme's first pass needs from each key
+    extras: Array  # (n, any) the scheme's `search_extras` for each key
 
     def take(self, rows: Array | slice) -> "Chunk":
         return Chunk(*(column[rows] for column in self))
-
-
-def quantise(vectors: Array) -> tuple[Array, Array]:
-    """(n, k) int8 codes and (n,) scales, whose product is within half a scale of `vectors`."""
-    scales = np.maximum(np.abs(vectors).max(axis=1), 1e-30) / 127
-    scaled = vectors / scales[:, None]
-    return np.rint(scaled, out=scaled).astype(np.int8), scales
-
-
-def dots(codes: Array, probes: Array) -> Array:
-    """(n, q) float32: the exact products of two sets of codes."""
-    if len(probes) >= _PACK_FROM:
-        return np.asarray(numkong.dots_packed(codes, numkong.dots_pack(probes))).astype(np.float32)
-    result = np.empty((len(codes), len(probes)), np.float32)
-    for column, probe in enumerate(probes):
-        result[:, column] = numkong.dot(codes, probe)
-    return result
 
 
 def append(chunks: list[Chunk], new: list[Chunk]) -> None:

@@ -6,14 +6,14 @@ import numpy as np
 
 from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.progress import track
-from faceveil.client.search.chunks import Chunk, cut, dots
+from faceveil.client.search.chunks import Chunk, cut
 from faceveil.client.search.gallery import Gallery, check_top
 from faceveil.client.search.index import Index
 from faceveil.client.search.results import Duplicate
 from faceveil.embeddings import Array, unit
 from faceveil.errors import report_damage
 from faceveil.keys.expansion import scheme_seeds
-from faceveil.schemes import Rotation
+from faceveil.schemes.codes import dots
 from faceveil.schemes.rotation import unrotate
 
 _TILE_ROWS = 1024
@@ -29,9 +29,7 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
         return unit(profile.scheme.estimate(bare, seeds)), seeds[:, :0]
 
     wrapper = gallery.protector.wrapper
-    view = (
-        gallery.index if isinstance(profile.scheme, Rotation) else Index(wrapper, gallery.store, estimate)
-    ).current()
+    view = (gallery.index if profile.scheme.is_identity else Index(wrapper, gallery.store, estimate)).current()
     pairs, damaged = _shortlist(view.chunks, 2 * top + _SPARE_PAIRS), set(view.damaged)
     found: dict[int, tuple[str, Array]] = {}
     for records in gallery.records(pairs, damaged):

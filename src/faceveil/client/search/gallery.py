@@ -8,7 +8,6 @@ from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.paths import quoted
 from faceveil._runtime.progress import track
 from faceveil.client.protector import Protector, Unlocked, unlocked
-from faceveil.client.search import first_pass
 from faceveil.client.search.chunks import Chunk, cut
 from faceveil.client.search.index import Index
 from faceveil.client.search.results import Candidate
@@ -27,7 +26,7 @@ _MARGIN_STEPS = 2.0
 class Gallery:
     def __init__(self, protector: Protector, store: Store) -> None:
         self.protector, self.store, scheme = protector, store, protector.profile.scheme
-        self.index = Index(protector.wrapper, store, lambda bare, seeds: (bare, first_pass.extras(scheme, seeds)))
+        self.index = Index(protector.wrapper, store, lambda bare, seeds: (bare, scheme.search_extras(seeds)))
 
     def identify(self, probes: Array, top: int, fpir: float, calibration: Calibration) -> list[list[Candidate]]:
         check_top(top)
@@ -68,14 +67,15 @@ class Gallery:
     def _shortlist(self, probes: Array, chunks: list[Chunk], top: int) -> tuple[Array, Array]:
         """Pairs of a probe's number and a row id, among which are each probe's true `top`."""
         prepared = self.protector.profile.prepare(probes)
-        score = first_pass.scorer(self.protector.profile.scheme, prepared)
+        score = self.protector.profile.scheme.search_scorer(prepared)
         step = max(float(chunk.scales.max()) for chunk in chunks)
         margin = _MARGIN_STEPS * (step + np.abs(prepared).max(axis=1) / 127)
         pieces = cut(chunks, _SCORES_AT_ONCE // len(probes))
         floors = np.full(len(probes), -np.inf, np.float32)
 
         def contenders(piece: Chunk) -> tuple[Array, Array, Array]:
-            scores = score(piece)
+            scores = score(piece.codes, piece.extras)
+            scores *= piece.scales[:, None]
             if len(scores) >= top and np.isinf(floors).any():
                 floors[:] = np.partition(scores, -top, axis=0)[-top] - margin
             rows, numbers = np.divmod(np.flatnonzero(scores >= floors), len(probes))

@@ -11,10 +11,11 @@ from faceveil._runtime.forks import PerProcess
 from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.progress import progress
 from faceveil.client.protector import Unlocked, unlocked
-from faceveil.client.search.chunks import Chunk, append, is_full, quantise, without
+from faceveil.client.search.chunks import Chunk, append, is_full, without
 from faceveil.embeddings import Array
 from faceveil.keys.expansion import scheme_seeds
 from faceveil.keys.site_key import KeyWrapper
+from faceveil.schemes.codes import quantise
 from faceveil.schemes.rotation import unrotate
 from faceveil.vault.scan import changed_records, count_changed, removed_ids
 from faceveil.vault.store import Store
