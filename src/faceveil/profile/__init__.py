@@ -25,7 +25,7 @@ class Profile:
     """unit length -> eraser -> minus the mean -> unit length -> scheme -> unit length -> keyed rotation."""
 
     dimension: int
-    calibration: Calibration
+    calibration: Calibration = field(compare=False)  # no part of the id
     model: str | None = None
     eraser: Any = None  # a stage from faceveil.erase
     mean: Array | None = None
@@ -47,7 +47,7 @@ class Profile:
     @cached_property
     def id(self) -> str:
         """A hash of the transform alone, to which templates are bound."""
-        return profile_file.digest({name: part for name, part in self._parts().items() if name != "calibration"})
+        return profile_file.transform_id(self)
 
     def checked(self, vectors: Vectors) -> Array:
         """(n, d) floats, refused unless they are usable vectors of this profile's model and dimension."""
@@ -78,7 +78,7 @@ class Profile:
         return map_blocks(lambda rows, keys: rotate(unit(self._transform(rows, keys)), keys), matrix, keys)
 
     def save(self, path: PathLike) -> None:
-        profile_file.write(self._parts(), path)
+        profile_file.write(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Profile":
@@ -87,9 +87,6 @@ class Profile:
     def __repr__(self) -> str:
         stages = f"eraser={getattr(self.eraser, 'name', None)}, scheme={self.scheme.name}"
         return f"Profile(id={self.id[:12]}, dimension={self.dimension}, {stages}, threshold={self.threshold:.4f})"
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _prepare(self, matrix: Array) -> Array:
         prepared = unit(matrix)

@@ -1,4 +1,9 @@
-"""The profile's file: safetensors, with arrays as tensors and all else as one JSON description."""
+"""The profile's file: safetensors, with arrays as tensors and all else as one JSON description.
+
+Templates are bound to the id, so a new field must not move it. A field is therefore left out of the file and of the id
+while it holds its default, which must mean "as before" and may never change. A field that has no effect on templates
+is declared with `compare=False`, and never enters the id.
+"""
 
 import dataclasses
 import hashlib
@@ -11,7 +16,6 @@ import safetensors.numpy
 
 from faceveil._runtime.files import PathLike, read_bytes, write_bytes
 from faceveil.embeddings import Array
-from faceveil.erase import ERASERS
 from faceveil.errors import FormatError
 from faceveil.profile.calibration import Calibration
 from faceveil.schemes import SCHEMES
@@ -20,16 +24,21 @@ T = TypeVar("T")
 
 _VERSION = 1
 _MAX_BYTES = 2**31
-_STAGES: dict[str, Any] = {**SCHEMES, **ERASERS, Calibration.name: Calibration}
+# The first release wrote and hashed these even at their defaults. Never add to them.
+_ALWAYS_WRITTEN = {
+    "profile": ("model", "eraser", "mean", "scheme"),
+    "polyprotect": ("m", "overlap", "limit"),
+    "calibration": ("fmr", "tmr", "people", "rates", "thresholds", "worst_group", "worst_group_fmr", "seen"),
+}
 
 
-def digest(parts: dict[str, Any]) -> str:
+def transform_id(profile: Any) -> str:
     """A hash of content, since the same profile can be saved as different bytes."""
-    return _digest(*_flatten(parts))
+    return _digest(*_flatten(_fields(profile, "profile", for_id=True), for_id=True))
 
 
-def write(parts: dict[str, Any], path: PathLike) -> None:
-    description, tensors = _flatten(parts)
+def write(profile: Any, path: PathLike) -> None:
+    description, tensors = _flatten(_fields(profile, "profile"))
     header = {"version": _VERSION, "checksum": _digest(description, tensors), "parts": description}
     write_bytes(path, safetensors.numpy.save(tensors, metadata={"faceveil": json.dumps(header)}))
 
@@ -49,7 +58,27 @@ def read(path: PathLike, build: Callable[..., T]) -> T:
         raise FormatError(f"{path} is not a faceveil profile, or is damaged. Check the path, or restore it.") from None
 
 
-def _flatten(parts: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
+def _fields(owner: Any, kind: str, *, for_id: bool = False) -> dict[str, Any]:
+    """Those fields of the profile, or of a stage, that go into the file or the id."""
+    kept = {}
+    for field in dataclasses.fields(owner):
+        if for_id and not field.compare:
+            continue
+        value = getattr(owner, field.name)
+        if field.name in _ALWAYS_WRITTEN.get(kind, ()) or not _is_default(field, value):
+            kept[field.name] = value
+    return kept
+
+
+def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:
+    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    if default is dataclasses.MISSING:
+        return False
+    # By content, since == gives no plain answer for arrays and stages.
+    return _digest(*_flatten({field.name: value})) == _digest(*_flatten({field.name: default}))
+
+
+def _flatten(parts: dict[str, Any], *, for_id: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
     tensors = {}
 
     def describe(value: Any, name: str) -> Any:
@@ -60,9 +89,9 @@ def _flatten(parts: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
         if isinstance(value, tuple | list):
             return [describe(item, f"{name}.{index}") for index, item in enumerate(value)]
         if dataclasses.is_dataclass(value):
-            names = [field.name for field in dataclasses.fields(value)]
-            fields = {field: describe(getattr(value, field), f"{name}.{field}") for field in names}
-            return {"stage": value.name, "fields": fields}  # type: ignore[union-attr]
+            kind = value.name  # type: ignore[union-attr]
+            fields = _fields(value, kind, for_id=for_id)
+            return {"stage": kind, "fields": {key: describe(item, f"{name}.{key}") for key, item in fields.items()}}
         return value.item() if isinstance(value, np.generic) else value
 
     return {name: describe(part, name) for name, part in parts.items()}, tensors
@@ -76,7 +105,17 @@ def _rebuild(description: Any, tensors: dict[str, Array]) -> Any:
     if "tensor" in description:
         return tensors[description["tensor"]]
     fields = {name: _rebuild(value, tensors) for name, value in description["fields"].items()}
-    return _STAGES[description["stage"]](**fields)
+    return _stage(description["stage"])(**fields)
+
+
+def _stage(name: str) -> Any:
+    if name == Calibration.name:
+        return Calibration
+    if name in SCHEMES:
+        return SCHEMES[name]
+    from faceveil.erase import ERASERS  # most profiles have no eraser, and start faster without their code
+
+    return ERASERS[name]
 
 
 def _digest(description: dict[str, Any], tensors: dict[str, Array]) -> str:
