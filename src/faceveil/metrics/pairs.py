@@ -1,39 +1,95 @@
-"""The cosines of all pairs of rows, counted into fine bins so that the pairs themselves are never held."""
+"""The cosines of pairs of rows, counted into fine bins so that the pairs themselves are never held."""
 
-from dataclasses import dataclass
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations
 
 import numpy as np
 
 from faceveil._runtime.progress import track
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
+from faceveil.metrics import sampling
+from faceveil.metrics.bootstrap import BUNDLES, resample
 from faceveil.metrics.verification import Roc
 
 MAX_ROWS = 12_000
 
-_BINS = 16_384
-_TILE_ROWS = 512
-_MAX_SAMPLES_A_PERSON = 200
+_TILE_ROWS, _QUICK_TILE_ROWS = 512, 256
 _RANGE_SAMPLE_ROWS = 256
+_COARSER = 4
 
 
-@dataclass(frozen=True, eq=False)
+class CosineBins:
+    """Even bins over the band in which some unit rows score. It is narrow for off-centre embeddings."""
+
+    COUNT = 16_384
+
+    def __init__(self, vectors: Array) -> None:
+        sample = vectors[:: -(-len(vectors) // _RANGE_SAMPLE_ROWS)]
+        self._low = max(-1.0, 1 - 1.5 * (1 - float((sample @ sample.T).min())) - 1e-3)
+        self.edges = np.linspace(self._low, 1 + 1e-6, self.COUNT + 1)
+
+    def of(self, scores: Array) -> Array:
+        places = scores - self._low
+        places *= self.COUNT / (self.edges[-1] - self._low)
+        return places.clip(0, self.COUNT - 1, out=places).astype(np.intp)
+
+
+class DistanceBins:
+    """For a band that changes with every key: bins even in distance, and so finest near 1, where scores crowd."""
+
+    COUNT = 4096
+    edges = 1 - 2 * np.linspace(1, 0, COUNT + 1) ** 2
+
+    def of(self, scores: Array) -> Array:
+        distances = np.sqrt(np.maximum(1 - scores, 0) * (self.COUNT**2 / 2))
+        return self.COUNT - 1 - np.minimum(distances, self.COUNT - 1).astype(np.int32)
+
+
 class PairScores:
-    """Counts of same-person and different-person scores.
+    """Counts of same-person and different-person scores, among rows of the people `codes`, which count from 0.
 
-    People are dealt into groups, whose spread gives the uncertainty that comes from having drawn these people.
+    People are dealt into `groups`, given for each row, whose spread gives the uncertainty that comes from having
+    drawn these people. By default they are the bootstrap's bundles.
+
+    edges: (bins + 1,) the lowest score of each bin; the first bin takes all lower ones too.
+    genuine, impostor: (groups, bins). An impostor pair counts once for each of its two people.
     """
 
-    edges: Array  # (bins + 1,) the lowest score of each bin; the first bin takes all lower ones too
-    genuine: Array  # (groups, bins)
-    impostor: Array  # (groups, bins); a pair counts once for each of its two people
-    people: int
+    def __init__(self, codes: Array, bins: CosineBins | DistanceBins, groups: Array | None = None) -> None:
+        self._codes, self._bins, self.edges = codes, bins, bins.edges
+        self._groups = (codes % BUNDLES if groups is None else groups).astype(np.int32)
+        self._counts = np.zeros((self._groups.max() + 1, 3, bins.COUNT), np.int64)
+        self.impostor, self.genuine = self._counts[:, 0], self._counts[:, 1]  # the third takes what is not counted
+        self.people = int(codes.max()) + 1
+
+    def add_block(self, rows: Array, scores: Array) -> None:
+        """Counts the (b, b) scores of these rows with each other."""
+        same = self._codes[rows, None] == self._codes[rows]
+        # 0 for impostors, 1 for genuine pairs, and 2 for their mirror images and a row with itself.
+        kinds = same.view(np.int8) + (same & np.tri(len(rows), dtype=bool))
+        cells = (3 * self._groups[rows, None] + kinds) * self._bins.COUNT + self._bins.of(scores)
+        np.add.at(self._counts.reshape(-1), cells.ravel(), 1)
+
+    def add_between(self, first: int, second: int, scores: Array) -> None:
+        """Counts the scores of one group's rows with another's."""
+        counts = np.bincount(self._bins.of(scores).ravel(), minlength=self._bins.COUNT)
+        self.impostor[first] += counts
+        self.impostor[second] += counts
 
     def roc(self) -> Roc:
         if not self.genuine.any():
             raise InputError("Nobody has two samples, so there are no genuine scores. Give people with several.")
-        return Roc(self.edges, self.fmr_curve(), 1 - _share_reaching(self.genuine.sum(axis=0)))
+        return Roc(self.edges, self.fmr_curve(), 1 - self.tmr_curve())
+
+    def resampled_rocs(self) -> list[Roc]:
+        """The curves of resampled people, over coarser bins."""
+        counts = self._counts[:, :2].reshape(len(self._counts), 2, -1, _COARSER) @ np.ones(_COARSER)
+        fmrs, tmrs = _share_reaching(resample(counts[:, 0], pairs=True)), _share_reaching(resample(counts[:, 1]))
+        return [Roc(self.edges[::_COARSER], fmr, 1 - tmr) for fmr, tmr in zip(fmrs, tmrs, strict=True)]
+
+    def tmr_curve(self) -> Array:
+        """The TMR at each edge, or zeros if nobody has two samples."""
+        return _share_reaching(self.genuine.sum(axis=0))
 
     def fmr_curve(self) -> Array:
         """The FMR at each edge."""
@@ -64,53 +120,40 @@ class PairScores:
 
 
 def pair_scores(
-    vectors: Array, codes: Array, *, max_rows: int = MAX_ROWS, min_groups: int = 1, seed: int = 0
+    vectors: Array, codes: Array, *, max_rows: int = MAX_ROWS, min_groups: int = 1, quick: bool = False, seed: int = 0
 ) -> PairScores:
     """Scores between (n, d) unit rows, where equal `codes` mean one person. Past `max_rows`, a sample of people.
 
-    A standard error needs a few dozen groups.
+    min_groups: a standard error needs a few dozen.
+    quick: every genuine pair, but only the impostors within a group. It takes linear time, for a search that needs
+        dozens of EERs.
     """
-    rows, people = sample_people(codes, max_rows, seed)
-    vectors = vectors[rows]
-    starts = np.flatnonzero(np.diff(people, prepend=-1))
-    group_count = min(max(min_groups, -(-len(rows) // _TILE_ROWS)), len(starts))
-    bounds = [int(group[0]) for group in np.array_split(starts, group_count)] + [len(rows)]
-    groups = [slice(*pair) for pair in pairwise(bounds)]
+    rows = sampling.sample_people(codes, max_rows, seed=seed)
+    vectors, codes = vectors[rows], codes[rows]
+    people = np.append(0, np.cumsum(codes[1:] != codes[:-1]))
+    tile_rows = _QUICK_TILE_ROWS if quick else _TILE_ROWS
+    count = min(max(min_groups, -(-len(rows) // tile_rows)), people[-1] + 1)
+    first_people = [group[0] for group in np.array_split(np.arange(people[-1] + 1), count)]
+    groups = np.searchsorted(first_people, people, side="right") - 1
+    tiles = np.split(vectors, np.searchsorted(people, first_people[1:]))
 
-    # Off-centre embeddings score in a narrow band, which the bins must resolve.
-    sample = vectors[:: -(-len(rows) // _RANGE_SAMPLE_ROWS)]
-    low = max(-1.0, 1 - 1.5 * (1 - float((sample @ sample.T).min())) - 1e-3)
-    edges = np.linspace(low, 1 + 1e-6, _BINS + 1)
-
-    def count(scores: Array) -> Array:
-        scores -= low
-        scores *= _BINS / (edges[-1] - low)
-        return np.bincount(scores.clip(0, _BINS - 1, out=scores).astype(np.intp).ravel(), minlength=_BINS)
-
-    genuine, impostor = np.zeros((2, len(groups), _BINS), np.int64)
-    for first, second in track(list(combinations_with_replacement(range(len(groups)), 2)), "Comparing pairs"):
-        scores = vectors[groups[first]] @ vectors[groups[second]].T
-        if first == second:
-            same = people[groups[first], None] == people[groups[first]]
-            genuine[first] = count(scores[np.triu(same, 1)])
-            scores = scores[np.triu(~same, 1)]
-        counts = count(scores)
-        impostor[first] += counts
-        impostor[second] += counts
-    return PairScores(edges, genuine, impostor, len(starts))
+    scores = PairScores(people, CosineBins(vectors), groups)
+    for group, tile in enumerate(tiles):
+        scores.add_block(np.flatnonzero(groups == group), tile @ tile.T)
+    if not quick:
+        for first, second in track(list(combinations(range(count), 2)), "Comparing pairs"):
+            scores.add_between(first, second, tiles[first] @ tiles[second].T)
+    return scores
 
 
 def sample_people(codes: Array, max_rows: int, seed: int = 0) -> tuple[Array, Array]:
-    """At most `max_rows` row indices with each person's together and people in random order, and their new codes."""
-    if not len(codes):
-        raise InputError("There are no vectors to compare. Give a table with at least two rows.")
-    codes = np.unique(codes, return_inverse=True)[1]
-    shuffled = np.random.default_rng(seed).permutation(codes.max() + 1)[codes]
-    rows = np.argsort(shuffled, kind="stable")
-    sample_number = np.arange(len(rows)) - np.searchsorted(shuffled[rows], shuffled[rows])
-    rows = rows[sample_number < _MAX_SAMPLES_A_PERSON][:max_rows]
-    return rows, shuffled[rows]
+    """Only until `fitting/` calls `sampling.sample_people`. Delete it then."""
+    rows = sampling.sample_people(codes, max_rows, seed=seed)
+    return rows, np.append(0, np.cumsum(codes[rows][1:] != codes[rows][:-1]))
 
 
 def _share_reaching(counts: Array) -> Array:
-    return np.append(counts[::-1].cumsum()[::-1], 0) / counts.sum()
+    """(..., bins + 1) from (..., bins) counts."""
+    # A resample's weights can be negative, so its sums may dip.
+    sums = np.maximum.accumulate(np.insert(counts[..., ::-1], 0, 0, axis=-1).cumsum(axis=-1), axis=-1)
+    return sums[..., ::-1] / np.maximum(sums[..., -1:], 1)

@@ -27,8 +27,12 @@ class Roc:
     def eer(self) -> float:
         """Where the straight line between the two points around it has FMR equal to FNMR."""
         gap = self.fnmr - self.fmr
-        after = int(np.argmax(gap >= 0))
+        after = max(int(np.argmax(gap >= 0)), 1)
         return float(np.interp(0, gap[after - 1 : after + 1], self.fmr[after - 1 : after + 1]))
+
+    def interpolated_tmr(self, fmr: float) -> float:
+        """The TMR on the straight line between the two points around `fmr`."""
+        return float(np.interp(fmr, self.fmr[::-1], self.tmr[::-1]))
 
 
 def roc(*, genuine: ArrayLike, impostor: ArrayLike) -> Roc:
