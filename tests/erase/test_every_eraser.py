@@ -11,7 +11,7 @@ import faceveil as fv
 from faceveil.embeddings import unit
 from faceveil.erase import ERASERS
 from faceveil.errors import CalibrationError, DimensionError, InputError
-from faceveil.fitting.erasers import METHODS, fit_eraser
+from faceveil.fitting.erasers import fit_eraser
 from faceveil.metrics.pairs import pair_scores
 
 
@@ -20,8 +20,8 @@ def erasing(request, crowd):
     return fv.fit(crowd, erase=["sex", "ethnicity"], eraser=request.param, fmr=0.01)
 
 
-def test_every_eraser_can_be_fitted_by_name():
-    assert list(METHODS) == list(ERASERS)
+def test_every_eraser_can_be_fitted_by_name(erasing, request):
+    assert type(erasing.eraser) is ERASERS[request.node.callspec.params["erasing"]]
 
 
 def test_unseen_people_give_less_away_and_still_match(erasing, strangers, guessed):

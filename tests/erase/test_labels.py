@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 import faceveil as fv
 from faceveil.embeddings import unit
+from faceveil.erase.faces import LabelledFaces, gather
+from faceveil.erase.labels import MIN_CLASS_PEOPLE, RARE, attribute_names, large_classes, read_labels
 from faceveil.errors import CalibrationError, InputError
-from faceveil.fitting.erasers.cohort import Cohort, gather
-from faceveil.fitting.erasers.labels import MIN_CLASS_PEOPLE, RARE, attribute_names, large_classes, read_labels
 
 
 def spelled(labels):
@@ -79,7 +79,7 @@ def test_attribute_names_are_checked_against_the_columns(crowd):
 
 def test_a_sample_is_bounded_and_keeps_the_few_who_have_labels(crowd):
     column = np.where(np.arange(len(crowd)) < 200, crowd.attributes["sex"], "")
-    whole = Cohort(unit(crowd.vectors), crowd.person_codes(), {"sex": read_labels("sex", column)})
+    whole = LabelledFaces(unit(crowd.vectors), crowd.person_codes(), {"sex": read_labels("sex", column)})
     sample = whole.at_most(500, rows_each=2, seed=0)
     assert len(sample.vectors) == 500
     assert sample.labels["sex"].known.sum() == 200

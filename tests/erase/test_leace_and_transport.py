@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 
 import faceveil as fv
 from faceveil.embeddings import unit
-from faceveil.erase.transport import probabilities, stretch
+from faceveil.erase.faces import gather
+from faceveil.erase.transport import probabilities, stretch, transports
 from faceveil.fitting.erasers import fit_eraser
-from faceveil.fitting.erasers.cohort import gather
-from faceveil.fitting.erasers.transport import transports
 from faceveil.metrics.pairs import pair_scores
 
 

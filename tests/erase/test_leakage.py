@@ -9,7 +9,7 @@ from faceveil.auditing.leakage import attribute_accuracy, draw_leakage, measure_
 from faceveil.auditing.leakage.attack import attack
 from faceveil.auditing.leakage.classifiers import CLASSIFIERS
 from faceveil.erase import ERASERS
-from faceveil.fitting.erasers.cohort import gather
+from faceveil.erase.faces import gather
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 

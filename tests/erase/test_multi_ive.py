@@ -4,9 +4,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 import faceveil as fv
 from faceveil.embeddings import unit
+from faceveil.erase.multi_ive import PUBLISHED_FOREST, Forest, Ranking
 from faceveil.errors import CalibrationError, InputError
-from faceveil.fitting.erasers import PUBLISHED_FOREST, Forest
-from faceveil.fitting.erasers.forest import Ranking
 from faceveil.metrics.pairs import pair_scores
 
 

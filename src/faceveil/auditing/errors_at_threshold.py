@@ -8,8 +8,8 @@ import numpy as np
 from faceveil.auditing.cohort import Sample
 from faceveil.auditing.estimates import Section, rate, unsupported
 from faceveil.embeddings import Array
+from faceveil.erase.labels import Labels, large_classes, read_labels
 from faceveil.errors import CalibrationError
-from faceveil.fitting.erasers.labels import Labels, large_classes, read_labels
 
 _FEWEST_REPEATED = 10
 _FEWEST_FOR_PERCENTILE = 100

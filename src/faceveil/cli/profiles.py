@@ -8,10 +8,11 @@ import typer
 from faceveil._runtime.paths import shown
 from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, Source, VaultOption, rate, with_site, with_source
 from faceveil.cli.output import JsonOption, emit, percent
+from faceveil.erase import ERASERS
 from faceveil.errors import InputError
 from faceveil.fitting import profiles
 from faceveil.profile import Profile
-from faceveil.schemes import PolyProtect
+from faceveil.schemes import SCHEMES, PolyProtect, Rotation
 from faceveil.site import Site
 
 FmrOption = Annotated[
@@ -34,11 +35,11 @@ def init(
     site: SiteOption = DEFAULT_SITE,
     key: KeyOption = None,
     vault: VaultOption = None,
-    scheme: Annotated[str, typer.Option(help="rotation, polyprotect or diffusion.")] = "rotation",
+    scheme: Annotated[str, typer.Option(help=f"One of {', '.join(SCHEMES)}.")] = Rotation.name,
     window: Annotated[int | None, typer.Option(help="PolyProtect's m; 5 by default.")] = None,
     overlap: Annotated[int | None, typer.Option(help="PolyProtect's overlap; m - 1 by default.")] = None,
     erase: Annotated[str, typer.Option(help="Attributes to remove, such as sex,age,ethnicity.")] = "",
-    eraser: Annotated[str | None, typer.Option(help="transport (the default), leace or multi-ive.")] = None,
+    eraser: Annotated[str | None, typer.Option(help=f"One of {', '.join(ERASERS)}; transport by default.")] = None,
     attribute_data: Annotated[Path | None, typer.Option(help="Another table to learn the attributes from.")] = None,
     eer_budget: Annotated[
         float | None, typer.Option(parser=rate, metavar="RATE", help="How much EER the eraser may cost.")
@@ -58,7 +59,7 @@ def init(
     new.check_unused()
     if data.suffix.lower() == ".safetensors":
         settings = (window, overlap, eraser, attribute_data, eer_budget, fmr, threshold, metric, center)
-        if scheme != "rotation" or erase or any(setting is not None for setting in settings):
+        if scheme != Rotation.name or erase or any(setting is not None for setting in settings):
             raise InputError(f"{data} is a ready profile, so nothing is fitted. Use calibrate to change its threshold.")
         profile = Profile.load(data)
     else:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from faceveil.embeddings import Array, as_matrix
-from faceveil.erase.shapes import check_shapes
+from faceveil.erase.base import Eraser
+from faceveil.erase.components import single, whiten
+from faceveil.erase.faces import LabelledFaces
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Leace:
+class Leace(Eraser):
     """An oblique projection about `mean`, as the product of `encoder` (d, m) and `decoder` (m, d)."""
 
     name: ClassVar[str] = "leace"
@@ -19,8 +21,14 @@ class Leace:
     decoder: Array
 
     def __post_init__(self) -> None:
-        check_shapes({"mean": (self.mean, "d"), "encoder": (self.encoder, "dm"), "decoder": (self.decoder, "md")})
+        self._check_shapes(mean="d", encoder="dm", decoder="md")
+
+    @classmethod
+    def fit(cls, faces: LabelledFaces, eer_budget: float, seed: int) -> "Leace":
+        """Whiten, project out the differences between class means, and unwhiten. There is no strength to choose."""
+        space = whiten(faces)
+        encoder, decoder = space.whiten @ space.silent, space.silent.T @ space.restore
+        return cls(tuple(faces.labels), single(space.mean), single(encoder), single(decoder))
 
     def apply(self, vectors: Array) -> Array:
-        """(n, d) unit rows -> (n, d)."""
         return (as_matrix(vectors, len(self.mean)) - self.mean) @ self.encoder @ self.decoder + self.mean

@@ -30,7 +30,7 @@ _LEARNING_RATE = 2e-3
 _EER_ALLOWANCE, _EER_PENALTY = 0.001, 200.0
 
 
-class _Batch(NamedTuple):
+class _TwoKeyBatch(NamedTuple):
     start: Array  # (2, n, width): Z_0, once for each key
     codes: Array  # (n,)
     key: KeyMaterial  # two keys, shaped to broadcast against `start`
@@ -64,16 +64,16 @@ def fit_diffusion(
     hidden = min(_HIDDEN, len(np.unique(codes[sample])) // _PEOPLE_PER_HIDDEN_UNIT)
     frame = _Frame.of(prepared[sample], steps, hidden)
 
-    def batch_of(rows: Array, generator: np.random.Generator) -> _Batch:
+    def batch_of(rows: Array, generator: np.random.Generator) -> _TwoKeyBatch:
         start = widen(prepared[rows], frame.copies)
         key = expand_keys(generator.integers(256, size=(2, 8), dtype=np.uint8), steps, start.shape[1])
-        return _Batch(np.stack([start, start]), codes[rows], KeyMaterial(*(part[..., None, :] for part in key)))
+        return _TwoKeyBatch(np.stack([start, start]), codes[rows], KeyMaterial(*(part[..., None, :] for part in key)))
 
-    def draw_batch(generator: np.random.Generator) -> _Batch:
+    def draw_batch(generator: np.random.Generator) -> _TwoKeyBatch:
         chosen = generator.choice(len(people), min(_BATCH_PEOPLE, len(people)), replace=False)
         return batch_of(np.concatenate([generator.choice(people[one], 2, replace=False) for one in chosen]), generator)
 
-    def loss(free: Tree, batch: _Batch) -> Any:
+    def loss(free: Tree, batch: _TwoKeyBatch) -> Any:
         templates = frame.scheme(free).diffuse(batch.start, batch.key, jax.numpy, jax.lax.fori_loop)
         return diffusion_losses(batch.start[0], templates, batch.codes, weights, frame.baseline, jax.numpy).total
 

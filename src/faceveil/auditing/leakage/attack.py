@@ -10,7 +10,7 @@ from faceveil.auditing.leakage.inverting import Inverter
 from faceveil.auditing.leakage.trial import trial
 from faceveil.auditing.leakage.views import views
 from faceveil.embeddings import Array
-from faceveil.fitting.erasers.cohort import Cohort
+from faceveil.erase.faces import LabelledFaces
 
 INVERTING = "inverting"
 # The two that are quick enough for a whole curve.
@@ -19,7 +19,7 @@ QUICK_ATTACKERS = ("linear, whitened", "kernel, whitened")
 
 def attack(
     vectors: Array,
-    cohort: Cohort,
+    cohort: LabelledFaces,
     attributes: Sequence[str],
     attackers: Sequence[str],
     seed: int,

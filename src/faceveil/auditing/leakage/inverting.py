@@ -10,7 +10,7 @@ import numpy as np
 
 from faceveil.auditing.leakage.classifiers import Lesson, kernel
 from faceveil.embeddings import Array, unit
-from faceveil.fitting.erasers.components import leading, single
+from faceveil.erase.components import leading, single
 
 _VARIANCE_KEPT = 0.995
 _MAX_COMPONENTS = 160

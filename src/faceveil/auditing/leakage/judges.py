@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from faceveil.embeddings import Array, Embeddings
+from faceveil.erase.faces import LabelledFaces
+from faceveil.erase.labels import MAX_CLASSES, MIN_CLASS_PEOPLE, Labels, large_classes, read_labels
 from faceveil.errors import CalibrationError
-from faceveil.fitting.erasers.cohort import Cohort
-from faceveil.fitting.erasers.labels import MAX_CLASSES, MIN_CLASS_PEOPLE, Labels, large_classes, read_labels
 
 _MAX_ROWS = 4000
 _MAX_ROWS_EACH = 4
@@ -19,10 +19,10 @@ def pick_judges(
     seed: int,
     always: Sequence[str] = (),
     rows: int = _MAX_ROWS,
-) -> tuple[Cohort, dict[str, str]]:
+) -> tuple[LabelledFaces, dict[str, str]]:
     """A bounded sample with the attributes that can be attacked, and why the others cannot."""
     labels = {name: read_labels(name, people.attributes[name]) for name in names if name in people.attributes}
-    sample = Cohort(vectors, people.person_codes(), labels).at_most(rows, rows_each=_MAX_ROWS_EACH, seed=seed)
+    sample = LabelledFaces(vectors, people.person_codes(), labels).at_most(rows, rows_each=_MAX_ROWS_EACH, seed=seed)
     kept: dict[str, Labels] = {}
     skipped = {name: f"The data has no column {name!r}." for name in names if name not in labels}
     for name, drawn in sample.labels.items():
@@ -33,4 +33,4 @@ def pick_judges(
             kept[name] = large_classes(name, drawn, sample.persons)
         except CalibrationError:
             skipped[name] = f"{name!r} was left out: it needs 2 to {MAX_CLASSES} classes of {MIN_CLASS_PEOPLE} people."
-    return Cohort(sample.vectors, sample.persons, kept), skipped
+    return LabelledFaces(sample.vectors, sample.persons, kept), skipped

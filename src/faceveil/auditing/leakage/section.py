@@ -13,11 +13,12 @@ from faceveil.auditing.leakage.attack import attack, quick_leakage
 from faceveil.auditing.leakage.classifiers import CLASSIFIERS
 from faceveil.auditing.leakage.judges import pick_judges
 from faceveil.auditing.leakage.summary import summarise
-from faceveil.auditing.leakage.tradeoff import FAMILIES, curve
+from faceveil.auditing.leakage.tradeoff import curve
 from faceveil.embeddings import Array, Embeddings, unit
+from faceveil.erase import ERASERS
+from faceveil.erase.budget import for_matching, sampled_eer
+from faceveil.erase.faces import MIN_REPEATED_PEOPLE, LabelledFaces, gather
 from faceveil.errors import CalibrationError, InputError
-from faceveil.fitting.erasers.budget import for_matching, sampled_eer
-from faceveil.fitting.erasers.cohort import MIN_REPEATED_PEOPLE, Cohort, gather
 from faceveil.profile import Profile
 
 _MAX_FITTING_ROWS = 4000
@@ -96,14 +97,16 @@ def _curve_jobs(
         raise CalibrationError("Too few people have labels and two or more samples.")
     rows = max(_MAX_FITTING_ROWS, 8 * people.dimension)
     teachers = gather(fitting, names, seed=seed).at_most(rows, rows_each=4, seed=seed)
-    return {("curve", method): partial(curve, method, teachers, judges, pairs, seed) for method in FAMILIES}
+    return {("curve", method): partial(curve, method, teachers, judges, pairs, seed) for method in ERASERS}
 
 
-def _pairs(people: Embeddings, seed: int) -> Cohort:
-    return for_matching(Cohort(unit(people.vectors), people.person_codes(), {}), seed)
+def _pairs(people: Embeddings, seed: int) -> LabelledFaces:
+    return for_matching(LabelledFaces(unit(people.vectors), people.person_codes(), {}), seed)
 
 
-def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *, erased: bool) -> dict[str, Any]:
+def _row(
+    judges: LabelledFaces, name: str, raw: dict[str, Any], left: dict[str, Any], *, erased: bool
+) -> dict[str, Any]:
     labels = judges.labels[name]
     return {
         "erased": erased,
@@ -119,7 +122,7 @@ def _row(judges: Cohort, name: str, raw: dict[str, Any], left: dict[str, Any], *
     }
 
 
-def _point(vectors: Array, pairs: Cohort, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
+def _point(vectors: Array, pairs: LabelledFaces, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
     if not pairs.repeated_people:
         return None
     return {"eer": sampled_eer(vectors, pairs.persons), "leakage": quick_leakage(results)}

@@ -7,8 +7,8 @@ import numpy as np
 
 from faceveil.auditing.leakage.classifiers import Attacker, Lesson, discriminant
 from faceveil.embeddings import Array
-from faceveil.fitting.erasers.cohort import Cohort
-from faceveil.fitting.erasers.components import single
+from faceveil.erase.components import single
+from faceveil.erase.faces import LabelledFaces
 
 FOLDS = 3
 
@@ -72,7 +72,7 @@ class Trial:
         return np.concatenate(parts)[np.argsort(np.argsort(self.folds, kind="stable"))]
 
 
-def trial(cohort: Cohort, attribute: str, seed: int) -> Trial:
+def trial(cohort: LabelledFaces, attribute: str, seed: int) -> Trial:
     labels = cohort.labels[attribute]
     rows = np.flatnonzero(labels.known)
     codes = np.unique(labels.codes[rows], return_inverse=True)[1]

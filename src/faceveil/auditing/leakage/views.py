@@ -3,7 +3,7 @@
 import numpy as np
 
 from faceveil.embeddings import Array
-from faceveil.fitting.erasers.components import principal_axes, single
+from faceveil.erase.components import principal_axes, single
 
 _RAW_VARIANCE = 0.999
 _FAINTEST_SHARE = 2e-3  # of the largest variance; whitening fainter directions buries the signal in noise

@@ -10,10 +10,10 @@ import numpy as np
 
 from faceveil.auditing.leakage.judges import pick_judges
 from faceveil.embeddings import Embeddings, unit
+from faceveil.erase.faces import LabelledFaces, gather
+from faceveil.erase.labels import attribute_names
 from faceveil.errors import InputError
-from faceveil.fitting.erasers.cohort import Cohort, gather
-from faceveil.fitting.erasers.labels import attribute_names
-from faceveil.reproduce.multi_ive.settings import Settings
+from faceveil.reproduce.multi_ive.settings import Effort
 
 _TEST_ROWS_A_PERSON = 20  # room to find equal classes among unequal ones
 
@@ -23,12 +23,12 @@ class Setup:
     """One training database, and the test databases of the same extractor."""
 
     name: str
-    training: Cohort
-    tests: dict[str, Cohort]
+    training: LabelledFaces
+    tests: dict[str, LabelledFaces]
 
 
 def setups(
-    training: Mapping[str, Embeddings], tests: Mapping[str, Embeddings], attributes: Sequence[str], settings: Settings
+    training: Mapping[str, Embeddings], tests: Mapping[str, Embeddings], attributes: Sequence[str], settings: Effort
 ) -> list[Setup]:
     """Without `tests`, half of each training file's people are held out."""
     if not training:
@@ -49,15 +49,15 @@ def setups(
 
 
 def _setup(
-    name: str, people: Embeddings, tests: dict[str, Embeddings], attributes: Sequence[str], settings: Settings
+    name: str, people: Embeddings, tests: dict[str, Embeddings], attributes: Sequence[str], settings: Effort
 ) -> Setup:
     names = attribute_names(people, attributes or list(people.attributes))
-    cohort = gather(people, names)
-    seen = {row.tobytes() for row in cohort.vectors}
+    faces = gather(people, names)
+    seen = {row.tobytes() for row in faces.vectors}
     judges = {}
-    for test, faces in tests.items():
+    for test, table in tests.items():
         rows = _TEST_ROWS_A_PERSON * settings.test_people
-        judges[test], _ = pick_judges(unit(faces.vectors), faces, names, 0, always=names, rows=rows)
+        judges[test], _ = pick_judges(unit(table.vectors), table, names, 0, always=names, rows=rows)
         if np.mean([row.tobytes() in seen for row in judges[test].vectors]) > 0.01:
             raise InputError(f"{test} holds some of the same faces. Test on other people, or leave out --test.")
     for attribute in names:
@@ -66,7 +66,7 @@ def _setup(
     if not any(each.repeated_people and each.people > 1 for each in judges.values()):
         raise InputError("No test file has two samples of one person, so there is no EER. Add one with --test.")
     rows = max(settings.training_rows, 2 * people.dimension)
-    return Setup(name, cohort.at_most(rows, rows_each=max(rows // cohort.people, 1) + 2, seed=0), judges)
+    return Setup(name, faces.at_most(rows, rows_each=max(rows // faces.people, 1) + 2, seed=0), judges)
 
 
 def _partners(training: Mapping[str, Embeddings], tests: Mapping[str, Embeddings]) -> dict[str, list[str]]:
@@ -80,7 +80,7 @@ def _partners(training: Mapping[str, Embeddings], tests: Mapping[str, Embeddings
         return people.dimension, last_word if sharing[people.dimension] > 1 else None
 
     partners = {
-        name: [test for test, faces in tests.items() if extractor(test, faces) == extractor(name, people)]
+        name: [test for test, table in tests.items() if extractor(test, table) == extractor(name, people)]
         for name, people in training.items()
     }
     alone = [name for name in training if not partners[name]]

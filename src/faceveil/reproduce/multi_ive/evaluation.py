@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from faceveil.embeddings import Array
-from faceveil.fitting.erasers.cohort import Cohort
-from faceveil.fitting.erasers.domains import standardisation
-from faceveil.fitting.erasers.ive import Recipe, eliminate
+from faceveil.erase.faces import LabelledFaces
+from faceveil.erase.multi_ive import Strategy, eliminate, standardisation
 from faceveil.metrics import eer
 from faceveil.reproduce.multi_ive.databases import Setup
-from faceveil.reproduce.multi_ive.settings import PAPER_ITERATIONS, Settings
+from faceveil.reproduce.multi_ive.settings import PAPER_ITERATIONS, Effort
 
 CLASSIFIERS = ("MLP", "SVM", "LogReg", "ET")
 
@@ -23,45 +22,45 @@ _TEST_SHARE = 0.3
 @dataclass(frozen=True, eq=False)
 class Run:
     setup: Setup
-    recipe: Recipe
+    strategy: Strategy
     classifiers: tuple[str, ...]
     seed: int
 
 
-def evaluate(settings: Settings, run: Run) -> dict[str, Any]:
+def evaluate(settings: Effort, run: Run) -> dict[str, Any]:
     """Lists with a value for each stop: `eliminated`, `eer[test]` and `accuracy[classifier][attribute][test]`."""
-    whole = eliminate(run.setup.training, run.recipe, PAPER_ITERATIONS, run.seed, quiet=True)
+    whole = eliminate(run.setup.training, run.strategy, PAPER_ITERATIONS, run.seed, quiet=True)
     stops = settings.stopping_points(whole.max_iterations)
     mean, scale = standardisation(run.setup.training)
     random = np.random.default_rng(run.seed)
 
     def secured(vectors: Array, stop: int) -> Array:
         eraser = whole.stop_at(stop)
-        if run.recipe.domain == "original":
+        if run.strategy.domain == "original":
             return eraser.components(vectors)
         return ((eraser.apply(vectors) - mean) / scale).astype(np.float32)
 
     errors: dict[str, list[float]] = {}
     accuracy: dict[str, dict[str, dict[str, list[float]]]] = {name: {} for name in run.classifiers}
-    for test, cohort in run.setup.tests.items():
-        if cohort.repeated_people and cohort.people > 1:
-            rows, mated, non_mated = _pairs(cohort, settings.test_people, random)
-            errors[test] = [_eer(secured(cohort.vectors[rows], stop), mated, non_mated) for stop in stops]
-        for attribute, labels in cohort.labels.items():
-            rows = _balanced(cohort, labels.codes, settings.test_people, random)
-            tables = [secured(cohort.vectors[rows], stop) for stop in stops]
+    for test, faces in run.setup.tests.items():
+        if faces.repeated_people and faces.people > 1:
+            rows, mated, non_mated = _pairs(faces, settings.test_people, random)
+            errors[test] = [_eer(secured(faces.vectors[rows], stop), mated, non_mated) for stop in stops]
+        for attribute, labels in faces.labels.items():
+            rows = _balanced(faces, labels.codes, settings.test_people, random)
+            tables = [secured(faces.vectors[rows], stop) for stop in stops]
             for name in run.classifiers:
                 estimates = _accuracies(name, tables, labels.codes[rows], settings, run.seed)
                 accuracy[name].setdefault(attribute, {})[test] = estimates
     return {"eliminated": [stop * whole.step for stop in stops], "eer": errors, "accuracy": accuracy}
 
 
-def _pairs(cohort: Cohort, people: int, random: np.random.Generator) -> tuple[Array, Array, Array]:
+def _pairs(faces: LabelledFaces, people: int, random: np.random.Generator) -> tuple[Array, Array, Array]:
     """Rows of people with several samples; among them all mated pairs, and ten non-mated ones for each person."""
-    sizes = np.bincount(cohort.persons)
-    chosen = random.permutation(np.flatnonzero(sizes > 1) if cohort.repeated_people > 1 else len(sizes))[:people]
-    rows = np.flatnonzero(np.isin(cohort.persons, chosen))
-    rows = rows[np.argsort(cohort.persons[rows], kind="stable")]
+    sizes = np.bincount(faces.persons)
+    chosen = random.permutation(np.flatnonzero(sizes > 1) if faces.repeated_people > 1 else len(sizes))[:people]
+    rows = np.flatnonzero(np.isin(faces.persons, chosen))
+    rows = rows[np.argsort(faces.persons[rows], kind="stable")]
     counts = sizes[np.sort(chosen)]
     starts = np.cumsum(counts) - counts
     mated = np.hstack([start + np.array(np.triu_indices(n, 1)) for start, n in zip(starts, counts, strict=True)])
@@ -75,16 +74,16 @@ def _eer(vectors: Array, mated: Array, non_mated: Array) -> float:
     return eer(genuine=genuine, impostor=impostor)
 
 
-def _balanced(cohort: Cohort, codes: Array, people: int, random: np.random.Generator) -> Array:
+def _balanced(faces: LabelledFaces, codes: Array, people: int, random: np.random.Generator) -> Array:
     """One row a person, and equally many people of each class."""
     shuffled = random.permutation(np.flatnonzero(codes >= 0))
-    rows = random.permutation(shuffled[np.unique(cohort.persons[shuffled], return_index=True)[1]])
+    rows = random.permutation(shuffled[np.unique(faces.persons[shuffled], return_index=True)[1]])
     classes, counts = np.unique(codes[rows], return_counts=True)
     each = min(counts.min(), max(people // len(classes), 10))
     return np.concatenate([rows[codes[rows] == code][:each] for code in classes])
 
 
-def _accuracies(name: str, tables: list[Array], codes: Array, settings: Settings, seed: int) -> list[float]:
+def _accuracies(name: str, tables: list[Array], codes: Array, settings: Effort, seed: int) -> list[float]:
     """The classifier is trained anew at every stop, with the setting that the last grid search chose."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.model_selection import GridSearchCV, train_test_split
@@ -103,7 +102,7 @@ def _accuracies(name: str, tables: list[Array], codes: Array, settings: Settings
     return accuracies
 
 
-def _classifier(name: str, settings: Settings) -> tuple[Any, object]:
+def _classifier(name: str, settings: Effort) -> tuple[Any, object]:
     from sklearn.ensemble import ExtraTreesClassifier
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier

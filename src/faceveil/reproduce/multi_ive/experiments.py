@@ -10,26 +10,26 @@ from typing import Any
 from faceveil._runtime.files import PathLike
 from faceveil._runtime.parallel import Scheduler
 from faceveil.embeddings import Embeddings
-from faceveil.fitting.erasers.ive import Recipe
+from faceveil.erase.multi_ive import Strategy
 from faceveil.reproduce.multi_ive.databases import Setup, setups
 from faceveil.reproduce.multi_ive.evaluation import CLASSIFIERS, Run, evaluate
 from faceveil.reproduce.multi_ive.figures import compare, compare_classifiers
 from faceveil.reproduce.multi_ive.series import Series
-from faceveil.reproduce.multi_ive.settings import QUICK, Settings
+from faceveil.reproduce.multi_ive.settings import QUICK, Effort
 from faceveil.reproduce.output import Output
 
 _TRANSFORMATIONS = {
-    "original": Recipe(domain="original"),
-    "original, random baseline": Recipe("random", "original"),
-    "ICA": Recipe(domain="ica"),
-    "PCA": Recipe(),
-    "PCA, random baseline": Recipe("random"),
-    "PCA, first-components baseline": Recipe("first"),
-    "PCA, k = 3": Recipe(locked=3),
-    "PCA, k = 5": Recipe(locked=5),
+    "original": Strategy(domain="original"),
+    "original, random baseline": Strategy("random", "original"),
+    "ICA": Strategy(domain="ica"),
+    "PCA": Strategy(),
+    "PCA, random baseline": Strategy("random"),
+    "PCA, first-components baseline": Strategy("first"),
+    "PCA, k = 3": Strategy(locked=3),
+    "PCA, k = 5": Strategy(locked=5),
 }
 _PER_EXTRACTOR = {label: _TRANSFORMATIONS[label] for label in ("original, random baseline", "original", "PCA")}
-_VARIANTS = {f"variant {name}, k = {k}": Recipe(name, locked=k) for k, name in product((0, 5), "ABC")}
+_VARIANTS = {f"variant {name}, k = {k}": Strategy(name, locked=k) for k, name in product((0, 5), "ABC")}
 
 
 def reproduce(
@@ -38,7 +38,7 @@ def reproduce(
     folder: PathLike,
     *,
     attributes: Sequence[str] = (),
-    settings: Settings = QUICK,
+    settings: Effort = QUICK,
     scheduler: Scheduler = None,
 ) -> tuple[dict[str, Any], str]:
     """Writes Figures 2 to 5 and their tables to `folder`; returns the results and the page. Data goes by file name.
@@ -49,21 +49,21 @@ def reproduce(
     first = every[0]
     out = Output(folder, "Multi-IVE", scheduler)
     needed = dict.fromkeys(product(every, _PER_EXTRACTOR.values()))
-    needed |= dict.fromkeys((first, recipe) for recipe in (*_TRANSFORMATIONS.values(), *_VARIANTS.values()))
+    needed |= dict.fromkeys((first, strategy) for strategy in (*_TRANSFORMATIONS.values(), *_VARIANTS.values()))
     runs = [
         Run(
             setup,
-            replace(recipe, forest=settings.forest),
-            CLASSIFIERS if setup is first and recipe in _VARIANTS.values() else CLASSIFIERS[:1],
+            replace(strategy, forest=settings.forest),
+            CLASSIFIERS if setup is first and strategy in _VARIANTS.values() else CLASSIFIERS[:1],
             seed,
         )
-        for (setup, recipe), seed in product(needed, range(settings.seeds))
+        for (setup, strategy), seed in product(needed, range(settings.seeds))
     ]
     finished = iter(out.grid("Multi-IVE runs", partial(evaluate, settings), runs))
     series = {key: Series([next(finished) for _ in range(settings.seeds)]) for key in needed}
 
-    def lines(setup: Setup, recipes: dict[str, Recipe], prefix: str = "") -> dict[str, Series]:
-        return {prefix + label: series[setup, recipe] for label, recipe in recipes.items()}
+    def lines(setup: Setup, strategies: dict[str, Strategy], prefix: str = "") -> dict[str, Series]:
+        return {prefix + label: series[setup, strategy] for label, strategy in strategies.items()}
 
     for setup in every:
         out.text(f"Trained on {len(setup.training.vectors):,} rows of `{setup.name}`; tested on {_quoted(setup)}.")
@@ -82,12 +82,12 @@ def reproduce(
         "runs": [
             {
                 "training": setup.name,
-                "variant": recipe.variant,
-                "domain": recipe.domain,
-                "locked": recipe.locked,
+                "variant": strategy.variant,
+                "domain": strategy.domain,
+                "locked": strategy.locked,
                 "seeds": each.runs,
             }
-            for (setup, recipe), each in series.items()
+            for (setup, strategy), each in series.items()
         ],
     }
     return results, out.finish(results)

@@ -1,4 +1,4 @@
-"""One recipe's results over its seeds, and how they are drawn."""
+"""One strategy's results over its seeds, and how they are drawn."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

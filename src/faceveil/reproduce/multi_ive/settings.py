@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faceveil.fitting.erasers import PUBLISHED_FOREST, Forest
+from faceveil.erase.multi_ive import PUBLISHED_FOREST, Forest
 
 PAPER_ITERATIONS = 170
 
 
 @dataclass(frozen=True)
-class Settings:
+class Effort:
     """stops: how many times a run is evaluated. search_every: a grid search at every so many of those."""
 
     seeds: int
@@ -30,7 +30,7 @@ class Settings:
         return np.unique(np.linspace(0, iterations, self.stops).round().astype(int)).tolist()
 
 
-FULL = Settings(
+FULL = Effort(
     seeds=10,
     stops=35,
     search_every=5,
@@ -44,7 +44,7 @@ FULL = Settings(
     tree_counts=(30, 100, 300),
 )
 
-QUICK = Settings(
+QUICK = Effort(
     seeds=2,
     stops=6,
     search_every=6,

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from faceveil.embeddings import Array, Embeddings, unit
+from faceveil.erase.labels import AGE_BANDS, Labels, attribute_names, large_classes, read_labels
 from faceveil.errors import CalibrationError, DimensionError
-from faceveil.fitting.erasers.labels import AGE_BANDS, Labels, attribute_names, large_classes, read_labels
 
 MIN_REPEATED_PEOPLE = 40  # fewer give no usable EER on the part that is held out
 
@@ -17,7 +17,7 @@ _MAX_ROWS_EACH = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cohort:
+class LabelledFaces:
     """vectors: (n, d) unit rows. persons: (n,) codes from 0."""
 
     vectors: Array
@@ -37,9 +37,11 @@ class Cohort:
         """(n,), summing to one. Each person counts once, so that nobody's many photos dominate a stored mean."""
         return 1 / (np.bincount(self.persons)[self.persons] * self.people)
 
-    def take(self, rows: Array) -> "Cohort":
+    def take(self, rows: Array) -> "LabelledFaces":
         persons = np.unique(self.persons[rows], return_inverse=True)[1]
-        return Cohort(self.vectors[rows], persons, {name: labels.take(rows) for name, labels in self.labels.items()})
+        return LabelledFaces(
+            self.vectors[rows], persons, {name: labels.take(rows) for name, labels in self.labels.items()}
+        )
 
     def folds(self, count: int, seed: int) -> Array:
         """(n,) fold numbers, by person, with the people who have several rows spread evenly."""
@@ -47,7 +49,7 @@ class Cohort:
         ranked = shuffled[np.argsort(np.bincount(self.persons)[shuffled] > 1, kind="stable")]
         return np.argsort(ranked)[self.persons] % count
 
-    def at_most(self, rows: int, *, rows_each: int, seed: int) -> "Cohort":
+    def at_most(self, rows: int, *, rows_each: int, seed: int) -> "LabelledFaces":
         """A bounded sample of whole people. Those with labels, and those with several rows, are taken in turn."""
         random = np.random.default_rng(seed)
         shuffled = random.permutation(len(self.persons))
@@ -81,25 +83,25 @@ def gather(
     calibration: Embeddings | None = None,
     age_bands: Sequence[float] = AGE_BANDS,
     seed: int = 0,
-) -> Cohort:
+) -> LabelledFaces:
     """`people` with their labels. If too few have several rows, `calibration` joins them, as other people."""
     names = attribute_names(people, attributes)
-    cohort = Cohort(unit(people.vectors), people.person_codes(), {})
-    cohort.require_people()
+    faces = LabelledFaces(unit(people.vectors), people.person_codes(), {})
+    faces.require_people()
     columns = {name: people.attributes[name] for name in names}
 
-    if calibration is not None and cohort.repeated_people < MIN_REPEATED_PEOPLE:
+    if calibration is not None and faces.repeated_people < MIN_REPEATED_PEOPLE:
         if calibration.dimension != people.dimension:
             raise DimensionError(
                 f"The attribute data has dimension {people.dimension} and the calibration data "
                 f"{calibration.dimension}. Embed both with one model."
             )
-        vectors = np.concatenate([cohort.vectors, unit(calibration.vectors)])
-        cohort = Cohort(vectors, np.concatenate([cohort.persons, cohort.people + calibration.person_codes()]), {})
+        vectors = np.concatenate([faces.vectors, unit(calibration.vectors)])
+        faces = LabelledFaces(vectors, np.concatenate([faces.persons, faces.people + calibration.person_codes()]), {})
         columns = {name: np.pad(column, (0, len(calibration)), constant_values="") for name, column in columns.items()}
 
     labels = {name: read_labels(name, column, age_bands) for name, column in columns.items()}
     rows = max(_MAX_ROWS, 2 * _MAX_ROWS_EACH * people.dimension)
-    sample = Cohort(cohort.vectors, cohort.persons, labels).at_most(rows, rows_each=_MAX_ROWS_EACH, seed=seed)
+    sample = LabelledFaces(faces.vectors, faces.persons, labels).at_most(rows, rows_each=_MAX_ROWS_EACH, seed=seed)
     labels = {name: large_classes(name, drawn, sample.persons) for name, drawn in sample.labels.items()}
-    return Cohort(sample.vectors, sample.persons, labels)
+    return LabelledFaces(sample.vectors, sample.persons, labels)

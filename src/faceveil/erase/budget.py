@@ -1,34 +1,20 @@
 """How far to erase: as far as a rise in EER allows, measured on people whom the fit has not seen."""
 
-import numbers
 from bisect import bisect_right
 from collections.abc import Callable
 
 import numpy as np
 
-from faceveil._runtime.paths import quoted
 from faceveil.embeddings import Array, unit
-from faceveil.erase import Eraser
-from faceveil.errors import InputError
-from faceveil.fitting.erasers.cohort import Cohort
+from faceveil.erase.base import Eraser
+from faceveil.erase.faces import LabelledFaces
 from faceveil.metrics import eer
 
-EER_BUDGET = 0.01
 FOLDS = 4
 
 _MAX_HELD_OUT_ROWS = 5000
 _MAX_ROWS_EACH = 10
 _BLOCK_ROWS = 256
-
-
-def checked_budget(budget: float | None) -> float:
-    if budget is None:
-        return EER_BUDGET
-    if not isinstance(budget, numbers.Real) or not 0 <= budget < 0.5:
-        raise InputError(
-            f"The EER budget is a fraction from 0 to under 0.5, such as {EER_BUDGET}; found {quoted(budget)}."
-        )
-    return float(budget)
 
 
 def sampled_eer(rows: Array, persons: Array) -> float:
@@ -50,12 +36,12 @@ def erased_eer(erased: Array, persons: Array) -> float:
     return min(sampled_eer(rows, persons), sampled_eer(unit(rows - rows.mean(axis=0)), persons))
 
 
-def for_matching(cohort: Cohort, seed: int) -> Cohort:
+def for_matching(faces: LabelledFaces, seed: int) -> LabelledFaces:
     """The sample on which an EER is measured."""
-    return cohort.at_most(_MAX_HELD_OUT_ROWS, rows_each=_MAX_ROWS_EACH, seed=seed)
+    return faces.at_most(_MAX_HELD_OUT_ROWS, rows_each=_MAX_ROWS_EACH, seed=seed)
 
 
-def eer_rise(held_out: Cohort, seed: int) -> Callable[[Eraser], float]:
+def eer_rise(held_out: LabelledFaces, seed: int) -> Callable[[Eraser], float]:
     """A function that gives what an eraser adds to these people's EER."""
     judges = for_matching(held_out, seed)
     unprotected = sampled_eer(judges.vectors, judges.persons)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from faceveil.embeddings import Array
+from faceveil.erase.faces import LabelledFaces
+from faceveil.erase.labels import Labels
 from faceveil.errors import CalibrationError
-from faceveil.fitting.erasers.cohort import Cohort
-from faceveil.fitting.erasers.labels import Labels
 
 MIN_KEPT = 2
 
@@ -18,7 +18,7 @@ _MAX_COMPONENTS = 256
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
-    """A cohort in its r leading components.
+    """Faces in their r leading components.
 
     rows: (n, r) = (vectors - mean) @ whiten. rows @ restore (r, d) gives the centred vectors back.
     telling (r, s), silent (r, r - s): orthonormal bases of where the class means differ, and of where they don't.
@@ -60,17 +60,17 @@ def class_means(rows: Array, labels: Labels, weights: Array) -> tuple[Array, Arr
     return members @ rows / totals[:, None], totals / totals.sum()
 
 
-def whiten(cohort: Cohort) -> Whitened:
+def whiten(faces: LabelledFaces) -> Whitened:
     """The trailing components are dropped: they are too faint to match on or to estimate, yet would still leak."""
-    most = min(cohort.people // _PEOPLE_PER_COMPONENT, _MAX_COMPONENTS)
-    mean, whitening, restore = leading(cohort.vectors, cohort.weights, _VARIANCE_KEPT, most)
-    rows, count = (cohort.vectors - mean) @ whitening, len(restore)
+    most = min(faces.people // _PEOPLE_PER_COMPONENT, _MAX_COMPONENTS)
+    mean, whitening, restore = leading(faces.vectors, faces.weights, _VARIANCE_KEPT, most)
+    rows, count = (faces.vectors - mean) @ whitening, len(restore)
 
-    means = [class_means(rows, labels, cohort.weights)[0] for labels in cohort.labels.values()]
+    means = [class_means(rows, labels, faces.weights)[0] for labels in faces.labels.values()]
     contrasts = np.concatenate([each[1:] - each[0] for each in means])
     if count - len(contrasts) < MIN_KEPT:
         raise CalibrationError(
-            f"These vectors vary in only {count} usable directions, and the classes of {', '.join(cohort.labels)} "
+            f"These vectors vary in only {count} usable directions, and the classes of {', '.join(faces.labels)} "
             f"take {len(contrasts)}: nothing would be left to match on. Erase fewer classes, or add people."
         )
     _, sizes, basis = np.linalg.svd(contrasts)
