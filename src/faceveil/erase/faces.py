@@ -9,6 +9,7 @@ import numpy as np
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.erase.labels import AGE_BANDS, Labels, attribute_names, large_classes, read_labels
 from faceveil.errors import CalibrationError, DimensionError
+from faceveil.metrics.sampling import sample_people
 
 MIN_REPEATED_PEOPLE = 40  # fewer give no usable EER on the part that is held out
 
@@ -51,20 +52,9 @@ class LabelledFaces:
 
     def at_most(self, rows: int, *, rows_each: int, seed: int) -> "LabelledFaces":
         """A bounded sample of whole people. Those with labels, and those with several rows, are taken in turn."""
-        random = np.random.default_rng(seed)
-        shuffled = random.permutation(len(self.persons))
-        by_person = shuffled[np.argsort(self.persons[shuffled], kind="stable")]
-        rank = np.arange(len(by_person)) - np.searchsorted(self.persons[by_person], self.persons[by_person])
-        picked = by_person[rank < rows_each]
-
-        sizes = np.bincount(self.persons[picked])
         known = sum((labels.known for labels in self.labels.values()), np.zeros(len(self.persons)))
-        labelled = np.bincount(self.persons, known) > 0
-        kind = 2 * labelled + (sizes > 1)
-        # A small kind is taken whole; people with neither labels nor repeats only fill what room is left.
-        turn = random.random(self.people) * np.bincount(kind)[kind] + (kind == 0) * self.people
-        queue = np.argsort(turn)
-        return self.take(np.sort(picked[np.isin(self.persons[picked], queue[np.cumsum(sizes[queue]) <= rows])]))
+        picked = sample_people(self.persons, rows, seed=seed, rows_each=rows_each, shuffle=True, labelled=known > 0)
+        return self.take(np.sort(picked))
 
     def require_people(self, share: float = 1.0) -> None:
         """Refuses a fit on `share` of these people if they would not outnumber the dimensions."""

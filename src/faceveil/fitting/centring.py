@@ -7,7 +7,8 @@ import numpy as np
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError
 from faceveil.fitting.thresholds import lowest_fmr, trial_keys
-from faceveil.metrics.pairs import pair_scores, sample_people
+from faceveil.metrics.pairs import pair_scores
+from faceveil.metrics.sampling import sample_people
 from faceveil.profile import Profile
 
 MIN_PEOPLE = 100  # a mean of fewer would tell too much about each
@@ -29,7 +30,7 @@ def choose_mean(profile: Profile, people: Embeddings, center: bool | None, fmr: 
 
 def _helps(profile: Profile, people: Embeddings, fmr: float, seed: int) -> bool:
     """True if both the EER and the TMR improve, with each half judged under the other half's mean."""
-    halves = people.take(sample_people(people.person_codes(), _TRIAL_ROWS, seed)[0]).split(seed=seed)
+    halves = people.take(sample_people(people.person_codes(), _TRIAL_ROWS, seed=seed)).split(seed=seed)
     key, gains = trial_keys(1, seed)[0], np.zeros(2)
     for known, unseen in (halves, halves[::-1]):
         for sign, mean in ((-1, None), (1, _mean(profile, known))):

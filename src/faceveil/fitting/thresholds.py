@@ -7,7 +7,8 @@ import numpy as np
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.errors import CalibrationError, InputError
 from faceveil.keys.expansion import expand, scheme_seeds
-from faceveil.metrics.pairs import PairScores, pair_scores, sample_people
+from faceveil.metrics.pairs import PairScores, pair_scores
+from faceveil.metrics.sampling import sample_people
 from faceveil.profile import Profile
 from faceveil.profile.calibration import Calibration
 
@@ -49,7 +50,7 @@ def check_enough_people(count: int, fmr: float) -> None:
 
 def measure(profile: Profile, people: Embeddings, fmr: float, *, threshold: float | None, seed: int) -> Calibration:
     """The calibration of `profile` on labelled people, at `threshold` if given and otherwise at `fmr`."""
-    people = _spread(people, _MAX_ROWS if profile.scheme.is_identity else _MAX_ROWS // 2, seed)
+    people = _at_most(people, _MAX_ROWS if profile.scheme.is_identity else _MAX_ROWS // 2, seed)
     codes = people.person_codes()
     keys = _unlucky_keys(profile, people, fmr, seed)
     scores = [
@@ -108,7 +109,7 @@ def _unlucky_keys(profile: Profile, people: Embeddings, fmr: float, seed: int) -
     keys = trial_keys(profile.scheme.keys_to_screen, seed)
     if len(keys) <= _KEYS_MEASURED:
         return keys
-    sample = _spread(people, _SCREENING_ROWS, seed)
+    sample = _at_most(people, _SCREENING_ROWS, seed)
     codes = sample.person_codes()
     strangers = codes[:, None] < codes
     tail = max(int(fmr * strangers.sum()), min(200, int(strangers.sum())), 1)
@@ -126,15 +127,10 @@ def _mapped(profile: Profile, people: Embeddings, key: Array) -> Array:
     return unit(profile.transform(people, key))
 
 
-def _spread(people: Embeddings, max_rows: int, seed: int) -> Embeddings:
-    """At most `max_rows` rows of as many people as possible, since people, not samples, pin a false match rate."""
+def _at_most(people: Embeddings, max_rows: int, seed: int) -> Embeddings:
     if len(people) <= max_rows:
         return people
-    rows, codes = sample_people(people.person_codes(), len(people), seed)
-    sample_number = np.arange(len(rows)) - codes.searchsorted(codes)
-    # The first few people keep their second samples, for the true match rate.
-    sample_number[(sample_number == 1) & (np.cumsum(sample_number == 1) <= max_rows // 50)] = 0
-    return people.take(rows[np.argsort(sample_number, kind="stable")[:max_rows]])
+    return people.take(sample_people(people.person_codes(), max_rows, seed=seed, spread=True))
 
 
 def _worst_group(vectors: Array, people: Embeddings, threshold: float) -> tuple[str | None, float | None]:

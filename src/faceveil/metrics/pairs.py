@@ -146,12 +146,6 @@ def pair_scores(
     return scores
 
 
-def sample_people(codes: Array, max_rows: int, seed: int = 0) -> tuple[Array, Array]:
-    """Only until `fitting/` calls `sampling.sample_people`. Delete it then."""
-    rows = sampling.sample_people(codes, max_rows, seed=seed)
-    return rows, np.append(0, np.cumsum(codes[rows][1:] != codes[rows][:-1]))
-
-
 def _share_reaching(counts: Array) -> Array:
     """(..., bins + 1) from (..., bins) counts."""
     # A resample's weights can be negative, so its sums may dip.

@@ -16,9 +16,10 @@ from faceveil.auditing.leakage.summary import summarise
 from faceveil.auditing.leakage.tradeoff import curve
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.erase import ERASERS
-from faceveil.erase.budget import for_matching, sampled_eer
+from faceveil.erase.budget import for_matching
 from faceveil.erase.faces import MIN_REPEATED_PEOPLE, LabelledFaces, gather
 from faceveil.errors import CalibrationError, InputError
+from faceveil.metrics.pairs import pair_scores
 from faceveil.profile import Profile
 
 _MAX_FITTING_ROWS = 4000
@@ -125,4 +126,4 @@ def _row(
 def _point(vectors: Array, pairs: LabelledFaces, results: dict[str, dict[str, Any]]) -> dict[str, float] | None:
     if not pairs.repeated_people:
         return None
-    return {"eer": sampled_eer(vectors, pairs.persons), "leakage": quick_leakage(results)}
+    return {"eer": pair_scores(vectors, pairs.persons, quick=True).eer(), "leakage": quick_leakage(results)}
