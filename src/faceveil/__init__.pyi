@@ -28,8 +28,8 @@ from .errors import TamperedError as TamperedError
 from .errors import TooManyAttemptsError as TooManyAttemptsError
 from .errors import UnknownSubjectError as UnknownSubjectError
 from .errors import WrongKeyError as WrongKeyError
+from .fitting.diffusion import LossWeights as LossWeights
 from .fitting.diffusion import fit_diffusion as fit_diffusion
-from .fitting.diffusion_losses import LossWeights as LossWeights
 from .fitting.erasers import fit_eraser as fit_eraser
 from .fitting.erasers import multi_ive as multi_ive
 from .fitting.profiles import calibrate as calibrate

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 import faceveil as fv
 from faceveil.embeddings import unit
 from faceveil.errors import CalibrationError, InputError
-from faceveil.fitting.diffusion import fit_diffusion
-from faceveil.fitting.diffusion_losses import LossWeights, diffusion_losses
+from faceveil.fitting.diffusion import LossWeights, diffusion_losses, fit_diffusion
 from faceveil.metrics.pairs import pair_scores
 
 KEYS = np.random.default_rng(0).integers(256, size=(400, 32), dtype=np.uint8)

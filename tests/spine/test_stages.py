@@ -1,19 +1,67 @@
 """What every scheme and eraser must do, once it is in a profile."""
 
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.erase import ERASERS
-from faceveil.schemes import SCHEMES
+from faceveil.erase import ERASERS, Eraser
+from faceveil.schemes import SCHEMES, Scheme
 
-RECIPES = {name: {"scheme": name} for name in SCHEMES} | {name: {"erase": ["sex"], "eraser": name} for name in ERASERS}
+
+@dataclass(frozen=True)
+class Signs(Scheme):
+    """The least that a new scheme writes."""
+
+    name: ClassVar[str] = "signs"
+
+    def apply(self, prepared, seeds):
+        return prepared * (1 - 2 * np.unpackbits(seeds, axis=1).astype(np.float32))  # a seed has 64 bits
+
+    def estimate(self, templates, seeds):
+        return self.apply(templates, seeds)
+
+
+@dataclass(frozen=True, eq=False)
+class Centring(Eraser):
+    """The least that a new eraser writes."""
+
+    name: ClassVar[str] = "centring"
+    attributes: tuple[str, ...]
+    mean: np.ndarray
+
+    @classmethod
+    def fit(cls, faces, eer_budget, seed):
+        return cls(tuple(faces.labels), faces.vectors.mean(axis=0))
+
+    def apply(self, vectors):
+        return vectors - self.mean
+
+
+RECIPES = {name: {"scheme": name} for name in [*SCHEMES, Signs.name]}
+RECIPES |= {name: {"erase": ["sex"], "eraser": name} for name in [*ERASERS, Centring.name]}
 
 
 @pytest.fixture(scope="module", params=RECIPES)
 def fitted(request):
     people = fv.synthetic_people(400, samples=3, dimension=64)
-    return fv.fit(people, **RECIPES[request.param]), fv.synthetic_people(60, samples=2, dimension=64, seed=3)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SCHEMES, Signs.name, Signs)
+        patch.setitem(ERASERS, Centring.name, Centring)
+        yield fv.fit(people, **RECIPES[request.param]), fv.synthetic_people(60, samples=2, dimension=64, seed=3)
+
+
+def test_a_profile_without_an_eraser_loads_no_fitting_or_search_code(tmp_path):
+    fv.fit(fv.synthetic_people(200, dimension=16)).save(tmp_path / "profile")
+    script = (
+        "import sys, faceveil as fv; fv.Profile.load(sys.argv[1]).protect([1.0] * 16, fv.Key.generate());"
+        "print(sorted({'faceveil.erase', 'faceveil.fitting', 'numkong'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "profile"], text=True).strip() == "[]"
 
 
 def test_a_saved_profile_protects_as_before(fitted, tmp_path):

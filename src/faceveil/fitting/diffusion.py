@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import astuple, dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from faceveil._runtime.files import PathLike
 from faceveil.embeddings import Array, unit
 from faceveil.errors import CalibrationError, InputError, require
-from faceveil.fitting.diffusion_losses import LossWeights, diffusion_losses
 from faceveil.fitting.training import Schedule, Tree, train
-from faceveil.metrics import eer
+from faceveil.metrics.pairs import CosineBins, PairScores
 from faceveil.schemes.diffusion import CODE_SIZE, MAX_STEPS, Diffusion, KeyMaterial, expand_keys, widen
 
 MIN_PEOPLE = 6
@@ -28,6 +28,27 @@ _BATCH_PEOPLE = 24
 _MAX_BATCHES_PER_EPOCH = 16
 _LEARNING_RATE = 2e-3
 _EER_ALLOWANCE, _EER_PENALTY = 0.001, 200.0
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    """The paper's coefficients, at the values of its authors' code. Zero takes a term out."""
+
+    lambda_imp: float = 7.0
+    lambda_diff: float = 1.0
+    beta_imp: float = 6.0
+    beta_other: float = 2.0
+    lambda_u: float = 0.5
+    lambda_d: float = 0.3
+    margin: float = 0.1
+
+
+class Losses(NamedTuple):
+    discriminability: Any  # Eq. 4
+    contrastive: Any  # Eq. 5
+    unlinkability: Any  # Eq. 6
+    diversity: Any  # Eq. 7
+    total: Any  # Eq. 8
 
 
 class _TwoKeyBatch(NamedTuple):
@@ -99,6 +120,43 @@ def fit_diffusion(
         description="Training the diffusion",
     )
     return frame.scheme(trained.weights)
+
+
+def diffusion_losses(
+    originals: Array, templates: Array, codes: Array, weights: LossWeights, baseline: float = 0.0, xp: ModuleType = np
+) -> Losses:
+    """The losses of (n, d) vectors of the people `codes`, given their (2, n, k) templates under two keys.
+
+    Same-key cosines are measured from `baseline`, the mean cosine of two strangers. With zero, this is the paper.
+    """
+
+    def directions(rows: Array) -> Array:
+        return rows / xp.linalg.norm(rows, axis=-1, keepdims=True)
+
+    def mean(values: Array, mask: Array) -> Any:
+        return xp.mean(values * mask) / xp.mean(mask)
+
+    originals, templates = directions(originals), directions(templates)
+    before = (originals @ originals.T - baseline) / (1 - baseline)
+    same_key = (templates @ templates.swapaxes(1, 2) - baseline) / (1 - baseline)
+    two_keys = templates[0] @ templates[1].T
+    same_person = codes[:, None] == codes
+    genuine, impostor = same_person & ~xp.eye(len(codes), dtype=bool), ~same_person
+
+    discriminability = (
+        mean((before - same_key) ** 2, genuine)
+        + weights.lambda_imp * mean(same_key**2, impostor)
+        + weights.lambda_diff * mean(two_keys**2, same_person)
+    )
+    contrastive = (
+        mean(1 - same_key, genuine)
+        + weights.beta_imp * mean(xp.maximum(same_key - weights.margin, 0), impostor)
+        + weights.beta_other * xp.mean(xp.maximum(two_keys - weights.margin, 0))
+    )
+    unlinkability = mean(xp.abs(two_keys), same_person)
+    diversity = xp.mean(xp.abs(xp.diagonal(two_keys)))
+    total = discriminability + contrastive + weights.lambda_u * unlinkability + weights.lambda_d * diversity
+    return Losses(discriminability, contrastive, unlinkability, diversity, total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +243,7 @@ def _check_settings(steps: int, weights: LossWeights) -> None:
 
 def _same_key_eer(templates: Array, codes: Array) -> float:
     """Over all pairs within each key, for (keys, n, k) templates."""
-    first, second = np.triu_indices(len(codes), 1)
-    scores = np.stack([(rows @ rows.T)[first, second] for rows in map(unit, templates)])
-    genuine = codes[first] == codes[second]
-    return eer(genuine=scores[:, genuine].ravel(), impostor=scores[:, ~genuine].ravel())
+    scores = PairScores(codes, CosineBins(unit(templates[0])), groups=np.zeros_like(codes))
+    for rows in map(unit, templates):
+        scores.add_block(np.arange(len(codes)), rows @ rows.T)
+    return scores.eer()

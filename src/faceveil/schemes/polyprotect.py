@@ -62,20 +62,14 @@ class PolyProtect(Scheme):
         return vectors
 
     def search_extras(self, seeds: Array) -> Array:
-        """(n, m * m): each key's weight on each slot to each power."""
-        coefficients, exponents = self.parameters(seeds)
-        weights = np.zeros((len(seeds), self.m**2), np.float32)
-        np.put_along_axis(weights, (exponents - 1) * self.m + np.arange(self.m), coefficients, axis=1)
-        return weights
+        return term_weights(*self.parameters(seeds)).astype(np.float32)
 
     def search_scorer(self, probes: Array) -> Scorer:
         each = [self._probe_scorer(probe) for probe in probes]
         return lambda codes, weights: np.column_stack([score(codes, weights) for score in each])
 
     def _probe_scorer(self, probe: Array) -> Scorer:
-        """Under any key, the probe's template is a weighted sum of the same m * m vectors: each slot to each power."""
-        slots = windows(probe[None], self.m, self.overlap)[0].T
-        terms = np.cumprod(np.broadcast_to(slots, (self.m, *slots.shape)), axis=0).reshape(self.m**2, -1)
+        terms = power_terms(probe[None], self.m, self.overlap)[0].T.copy()
         (term_codes, scales), gram = quantise(terms), terms @ terms.T
 
         def score(codes: Array, weights: Array) -> Array:
@@ -122,6 +116,20 @@ def windows(vectors: Array, m: int, overlap: int) -> Array:
     if padding := (output_dimension(dimension, m, overlap) - 1) * step + m - dimension:
         vectors = np.pad(vectors, ((0, 0), (0, padding)))
     return sliding_window_view(vectors, m, axis=1)[:, ::step]
+
+
+def power_terms(vectors: Array, m: int, overlap: int) -> Array:
+    """(n, k, m * m): each slot to each power. Under any key, a template is a weighted sum of these."""
+    slots = windows(vectors, m, overlap)[..., None]
+    return np.cumprod(np.repeat(slots, m, axis=3), axis=3).reshape(len(vectors), -1, m * m)
+
+
+def term_weights(coefficients: Array, exponents: Array) -> Array:
+    """(..., m) parameters as (..., m * m) weights on the `power_terms`."""
+    m = exponents.shape[-1]
+    weights = np.zeros((*exponents.shape[:-1], m * m))
+    np.put_along_axis(weights, m * np.arange(m) + exponents - 1, coefficients, axis=-1)
+    return weights
 
 
 def _evaluate(vectors: Array, coefficients: Array, exponents: Array, overlap: int) -> Array:

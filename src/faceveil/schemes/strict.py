@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from faceveil.embeddings import Array, as_matrix, check_vectors
 from faceveil.errors import InputError
 from faceveil.keys.expansion import SEED_BYTES
-from faceveil.schemes.polyprotect import random_parameters, windows
+from faceveil.schemes.polyprotect import power_terms, random_parameters, term_weights
 
 TRIES_PER_TOLERANCE = 100
 TOLERANCE_STEP = 0.01
@@ -52,10 +52,9 @@ def strict_parameters(
         raise InputError(f"score_range must be two rising cosines, not {score_range}. Add 1 to the paper's scores.")
     used = _used_weights(used_coefficients, used_exponents, len(faces), m)
 
-    # A template is a weighted sum of m * m columns, one for each slot and power. Their products with each other
-    # give any score without making the template, so a try costs the same for any dimension.
-    terms = np.cumprod(np.repeat(windows(faces.astype(float), m, overlap)[..., None], m, axis=3), axis=3)
-    terms = terms.reshape(len(faces), -1, m * m)
+    # The terms' products with each other give any score without making the template, so a try costs the same for
+    # any dimension.
+    terms = power_terms(faces.astype(float), m, overlap)
     products = terms.mT @ terms
     towards = used @ products
     towards /= np.sqrt(np.vecdot(towards, used))[..., None]
@@ -69,7 +68,7 @@ def strict_parameters(
         tolerances[waiting] = tolerance = tries // TRIES_PER_TOLERANCE * TOLERANCE_STEP
         seeds = np.frombuffer(random_bytes(SEED_BYTES * len(waiting) * batch), np.uint8).reshape(-1, SEED_BYTES)
         factors, powers = (part.reshape(-1, batch, m) for part in random_parameters(seeds, m, limit))
-        weights = _weights(factors, powers)
+        weights = term_weights(factors, powers)
         scores = weights @ towards[waiting].mT / np.sqrt(np.vecdot(weights @ products[waiting], weights))[..., None]
         inside = ~((scores < low - tolerance) | (scores > high + tolerance)).any(axis=2)
         first = np.arange(len(waiting)), inside.argmax(axis=1)
@@ -77,14 +76,6 @@ def strict_parameters(
         waiting, tries = waiting[~inside.any(axis=1)], tries + batch
     rows = 0 if np.ndim(vectors) == 1 else slice(None)
     return StrictParameters(coefficients[rows], exponents[rows], tolerances[rows])
-
-
-def _weights(coefficients: Array, exponents: Array) -> Array:
-    """(..., m) parameters as (..., m * m) weights on each slot's powers."""
-    m = exponents.shape[-1]
-    weights = np.zeros((*exponents.shape[:-1], m * m))
-    np.put_along_axis(weights, m * np.arange(m) + exponents - 1, coefficients, axis=-1)
-    return weights
 
 
 def _used_weights(coefficients: ArrayLike, exponents: ArrayLike, faces: int, m: int) -> Array:
@@ -103,4 +94,4 @@ def _used_weights(coefficients: ArrayLike, exponents: ArrayLike, faces: int, m: 
         )
     if not np.isin(powers, np.arange(1, m + 1)).all() or not (np.isfinite(factors) & (factors != 0)).all():
         raise InputError(f"Used exponents must be whole numbers from 1 to {m}, and coefficients finite and not zero.")
-    return _weights(factors, powers.astype(int))
+    return term_weights(factors, powers.astype(int))

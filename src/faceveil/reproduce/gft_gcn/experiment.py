@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from faceveil.embeddings import Array, unit
-from faceveil.fitting.diffusion import fit_diffusion
-from faceveil.fitting.diffusion_losses import LossWeights
+from faceveil.fitting.diffusion import LossWeights, fit_diffusion
 from faceveil.fitting.mesh.gcn import fit_gcn, fit_plain
 from faceveil.keys.expansion import SEED_BYTES
 from faceveil.metrics import eer

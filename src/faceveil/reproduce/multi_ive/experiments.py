@@ -13,8 +13,7 @@ from faceveil.embeddings import Embeddings
 from faceveil.erase.multi_ive import Strategy
 from faceveil.reproduce.multi_ive.databases import Setup, setups
 from faceveil.reproduce.multi_ive.evaluation import CLASSIFIERS, Run, evaluate
-from faceveil.reproduce.multi_ive.figures import compare, compare_classifiers
-from faceveil.reproduce.multi_ive.series import Series
+from faceveil.reproduce.multi_ive.figures import Series, compare, compare_classifiers
 from faceveil.reproduce.multi_ive.settings import QUICK, Effort
 from faceveil.reproduce.output import Output
 

@@ -1,14 +1,46 @@
 """Figures 2 to 5, each with a table of its numbers."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from faceveil.embeddings import Array
 from faceveil.reproduce.multi_ive.evaluation import CLASSIFIERS
-from faceveil.reproduce.multi_ive.series import Series
 from faceveil.reproduce.output import Output
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _TABLE_STOPS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`runs`: what `evaluate` gave for each seed. Rates are (seeds, stops), averaged over the test files."""
+
+    runs: list[dict[str, Any]]
+
+    @property
+    def eliminated(self) -> list[int]:
+        return self.runs[0]["eliminated"]
+
+    def eer(self) -> Array:
+        return np.array([_over_tests(run["eer"]) for run in self.runs])
+
+    def accuracy(self, classifier: str = "MLP", attribute: str | None = None) -> Array:
+        """Of one attribute, or the mean of all."""
+        names = [attribute] if attribute else list(self.runs[0]["accuracy"][classifier])
+        rates = [[_over_tests(run["accuracy"][classifier][name]) for name in names] for run in self.runs]
+        return np.mean(rates, axis=1)
+
+    def draw(self, axes: "Axes", rates: Array, label: str, style: str = "-") -> None:
+        """The mean over the seeds, in a band of one standard deviation."""
+        mean, spread = 100 * rates.mean(axis=0), 100 * rates.std(axis=0)
+        (line,) = axes.plot(self.eliminated, mean, style, label=label)
+        axes.fill_between(self.eliminated, mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0)
+        axes.set_xlabel("Components eliminated")
 
 
 def compare(out: Output, name: str, title: str, lines: dict[str, Series], attributes: Sequence[str] = ()) -> None:
@@ -40,6 +72,10 @@ def compare_classifiers(out: Output, name: str, title: str, panels: dict[str, Se
         _legend(figure)
     table = (row for label, series in panels.items() for row in _rows(label, series, rates[label]))
     out.table(name, f"{title}: mean accuracy (%)", ["Run", "Eliminated", *CLASSIFIERS], table)
+
+
+def _over_tests(rates: dict[str, list[float]]) -> Array:
+    return np.mean(list(rates.values()), axis=0)
 
 
 def _legend(figure: Any) -> None:
