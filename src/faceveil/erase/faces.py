@@ -9,7 +9,6 @@ import numpy as np
 from faceveil.embeddings import Array, Embeddings, unit
 from faceveil.erase.labels import AGE_BANDS, Labels, attribute_names, large_classes, read_labels
 from faceveil.errors import CalibrationError, DimensionError
-from faceveil.metrics.sampling import sample_people
 
 MIN_REPEATED_PEOPLE = 40  # fewer give no usable EER on the part that is held out
 
@@ -40,9 +39,8 @@ class LabelledFaces:
 
     def take(self, rows: Array) -> "LabelledFaces":
         persons = np.unique(self.persons[rows], return_inverse=True)[1]
-        return LabelledFaces(
-            self.vectors[rows], persons, {name: labels.take(rows) for name, labels in self.labels.items()}
-        )
+        labels = {name: column.take(rows) for name, column in self.labels.items()}
+        return LabelledFaces(self.vectors[rows], persons, labels)
 
     def folds(self, count: int, seed: int) -> Array:
         """(n,) fold numbers, by person, with the people who have several rows spread evenly."""
@@ -52,6 +50,8 @@ class LabelledFaces:
 
     def at_most(self, rows: int, *, rows_each: int, seed: int) -> "LabelledFaces":
         """A bounded sample of whole people. Those with labels, and those with several rows, are taken in turn."""
+        from faceveil.metrics.sampling import sample_people  # here, so that applying an eraser does not load it
+
         known = sum((labels.known for labels in self.labels.values()), np.zeros(len(self.persons)))
         picked = sample_people(self.persons, rows, seed=seed, rows_each=rows_each, shuffle=True, labelled=known > 0)
         return self.take(np.sort(picked))
