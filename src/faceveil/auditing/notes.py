@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from faceveil._runtime.text import percent
 from faceveil.auditing.cohort import MAX_SAMPLES_A_PERSON, USUAL_FMR
 from faceveil.auditing.estimates import FEWEST_EVENTS, Section
-from faceveil.auditing.words import percent
 from faceveil.embeddings import Embeddings
 
 # With fewer, the audit's attacker knows much less about faces than a real one would.

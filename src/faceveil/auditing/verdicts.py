@@ -1,8 +1,8 @@
 """A short plain answer for each threat. Levels: "holds", "limited", "exposed" and "unknown"."""
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.notes import ENOUGH_BACKGROUND
-from faceveil.auditing.words import decimal, percent
 
 # An audit makes dozens of comparisons, so a leak is declared at 3.3 standard errors, not at an interval's 1.96.
 _CAUTION = 1.7

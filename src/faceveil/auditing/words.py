@@ -1,8 +1,8 @@
 """Figures and names as a reader sees them."""
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import Section
 
-UNSUPPORTED = "not measurable"
 SCENARIOS = {"unprotected": "Unprotected", "own_key": "Own keys", "stolen_key": "Stolen key"}
 ATTACKS = {
     "mean_face": "Guess the mean face",
@@ -24,21 +24,6 @@ _COSTS = {"holds": "Little", "limited": "Some", "unknown": "Unknown"}
 
 def level(verdict: Section) -> str:
     return (_COSTS if verdict["threat"] == "cost" else _LEVELS)[verdict["level"]]
-
-
-def percent(rate: float | None) -> str:
-    """Two or three digits, but never 0% or 100% for a rate that is not."""
-    if rate is None:
-        return UNSUPPORTED
-    if 0 < rate < 1e-6:
-        return "<0.0001%"
-    if 0.9995 <= rate < 1:
-        return f"{min(100 * rate, 99.99):.2f}%"
-    return f"{100 * rate:.{2 if rate < 0.01 else 3}g}%"
-
-
-def decimal(value: float | None) -> str:
-    return UNSUPPORTED if value is None else f"{value:.3f}"
 
 
 def interval(section: Section, name: str) -> str:

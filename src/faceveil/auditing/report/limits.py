@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.verdicts import worst_errors
-from faceveil.auditing.words import decimal, percent
 from faceveil.errors import InputError
 
 _FIGURES: dict[str, tuple[str, Callable[[Section], float | None]]] = {

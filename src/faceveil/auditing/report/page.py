@@ -12,10 +12,11 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.leakage import draw_leakage
 from faceveil.auditing.report import plots, tables
-from faceveil.auditing.words import SCENARIOS, decimal, level, percent
+from faceveil.auditing.words import SCENARIOS, level
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",

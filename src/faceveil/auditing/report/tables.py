@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import FMRS, Section
 from faceveil.auditing.identification import FPIRS, RANKS
 from faceveil.auditing.verdicts import keyless_leaks
-from faceveil.auditing.words import ATTACKS, SCENARIOS, decimal, interval, percent
+from faceveil.auditing.words import ATTACKS, SCENARIOS, interval
 
 Cell = str | tuple[str, str]  # text, or a figure and its interval
 

@@ -26,7 +26,9 @@ LOSS_ABLATIONS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class Effort:
+    """How much is simulated, trained and attacked."""
+
     people: int  # simulated, where the user gives no scans
     scans: int
     keys: int  # protected scores are pooled over this many
@@ -44,8 +46,8 @@ class Settings:
         return min(self.coefficients), min(self.steps, key=lambda steps: abs(steps - paper.BEST_STEPS))
 
 
-QUICK = Settings(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
-FULL = Settings(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
+QUICK = Effort(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
+FULL = Effort(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Task(NamedTuple):
     gcn: bool
 
 
-def run_task(data: Data, settings: Settings, task: Task) -> dict[str, Any]:
+def run_task(data: Data, settings: Effort, task: Task) -> dict[str, Any]:
     """The results by T, as text; "0" is before protection."""
     features = [part[:, : task.coefficients] for part in data.features]
     seen = features[0], data.codes[0], features[1], data.codes[1]
@@ -84,7 +86,7 @@ def run_task(data: Data, settings: Settings, task: Task) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False)
 class _Trial:
     data: Data
-    settings: Settings
+    settings: Effort
     training: Array  # (n, d) embeddings
     validation: Array
     test: Array

@@ -1,14 +1,18 @@
 """Tables 1 to 3 beside the paper's numbers, and the ablation of the losses."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from faceveil._runtime.text import percent
 from faceveil.reproduce.gft_gcn import paper
 from faceveil.reproduce.output import Output
 
 Grid = dict[tuple[int, int], dict[str, Any]]  # (K, T) -> results; T = 0 is before protection
+
+_points = partial(percent, decimals=2, sign="")  # as the paper gives its EERs
 
 
 def write_tables(out: Output, with_gcn: Grid, without_gcn: Grid, ablated: tuple[int, int]) -> None:
@@ -27,8 +31,8 @@ def _accuracy(out: Output, grid: Grid) -> None:
     rows = []
     for (k, steps), found in grid.items():
         eers, thresholds, f1s = np.reshape(paper.TABLE_1.get((k, steps), ()), (-1, 3)).T
-        own_key = _percent(found["own_key_eer"]) if steps else ""
-        published = _joined(map(_percent, eers)), _joined(f"{one:.2f}" for one in thresholds), _scores(f1s)
+        own_key = _points(found["own_key_eer"]) if steps else ""
+        published = _joined(map(_points, eers)), _joined(f"{one:.2f}" for one in thresholds), _scores(f1s)
         rows.append([k, steps or "none", *_rates(found), own_key, *published])
     out.table("table_1", "Table 1. Accuracy before and after protection", header, rows)
     out.text(
@@ -43,7 +47,9 @@ def _attack(out: Output, grid: Grid) -> None:
     for cell in protected_cells(grid):
         published = paper.TABLE_2.get(cell, ((), ()))
         ours = [grid[cell]["attack"][attacker] for attacker in ("stolen_key", "wrong_key", "no_template")]
-        rows.append([*cell, *(_joined(f"{100 * rate:.0f}" for rate in rates) for rates in (*ours, *published))])
+        rows.append(
+            [*cell, *(_joined(percent(rate, decimals=0, sign="") for rate in rates) for rates in (*ours, *published))]
+        )
     out.table(
         "table_2", "Table 2. Pre-image attack (CSA): % accepted at 0.5 / 0.75 / Table 1's threshold", header, rows
     )
@@ -77,11 +83,7 @@ def _losses(out: Output, best: dict[str, Any], cell: tuple[int, int]) -> None:
 
 
 def _rates(found: dict[str, Any]) -> list[str]:
-    return [_percent(found["eer"]), f"{found['threshold']:.2f}", _scores([found["f1"]])]
-
-
-def _percent(rate: float) -> str:
-    return f"{100 * rate:.2f}"
+    return [_points(found["eer"]), f"{found['threshold']:.2f}", _scores([found["f1"]])]
 
 
 def _scores(f1s: Iterable[float]) -> str:

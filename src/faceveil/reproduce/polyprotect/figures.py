@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.cohort import USUAL_FMR
 from faceveil.auditing.estimates import Section
 from faceveil.auditing.inversion import TEMPLATE_COUNTS
 from faceveil.auditing.pipelines import PUBLISHED_OVERLAP
 from faceveil.auditing.report.plots import draw_linkability
-from faceveil.auditing.words import decimal, percent
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect.paper import OVERLAPS
 

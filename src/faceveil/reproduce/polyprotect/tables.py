@@ -1,7 +1,7 @@
 """Tables 1 and 3 to 5. `results` maps "baseline" and each overlap, as text, to one experiment's figures."""
 
+from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.estimates import FMRS, Section
-from faceveil.auditing.words import decimal, percent
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect import paper
 
