@@ -10,11 +10,10 @@ from scipy.optimize import root
 import faceveil as fv
 from benchmarks.harness import FACEVEIL, Cost, Result, Size, measure, measure_command
 from faceveil.auditing.attacks.equations import GUESSES, Equations, draw_guesses, solve
-from faceveil.auditing.cohort import Cohort, split_cohort
-from faceveil.auditing.judge import Judge
-from faceveil.auditing.paper_solver import equations_of
-from faceveil.auditing.pipelines import Polynomial
+from faceveil.auditing.measures.cohort import Cohort, split_cohort
+from faceveil.auditing.measures.inversion import Judge, equations_of
 from faceveil.embeddings import unit
+from faceveil.schemes.base import Polynomial
 from faceveil.schemes.polyprotect import random_parameters, windows
 
 # People, dimension and templates to invert. "usual" has as many rows as the LFW data in the docs.

@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import root
 
 import faceveil as fv
-from faceveil.auditing.attacks.csa import csa
 from faceveil.auditing.attacks.equations import Equations, draw_guesses, solve
+from faceveil.auditing.attacks.with_key import csa
 from faceveil.embeddings import unit
 from faceveil.schemes.polyprotect import random_parameters
 from faceveil.schemes.strict import strict_parameters

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.auditing.cohort import split_cohort
-from faceveil.auditing.verdicts import keyless_leaks
+from faceveil.auditing.measures.cohort import split_cohort
+from faceveil.auditing.report.verdicts import keyless_leaks
 from faceveil.embeddings import unit
 from faceveil.metrics.pairs import pair_scores
 
@@ -82,12 +82,13 @@ def test_refitting_does_not_hide_a_lax_threshold(unlabelled):
 
 
 def test_a_comparison_exposes_the_bare_map_and_a_weak_scheme_of_ones_own(unlabelled, monkeypatch):
-    monkeypatch.setattr("faceveil.auditing.contenders._STORED_SCHEMES", ("polyprotect",))
+    monkeypatch.setattr("faceveil.auditing.measures.contenders.SCHEMES", ("polyprotect",))
     report = fv.audit(None, unlabelled, compare=[SignFlips()])
     rows = {row["name"]: row for row in report.to_dict()["comparison"]}
     assert list(rows) == ["polyprotect", "polyprotect as published", "biohash", "SignFlips"]
-    assert not keyless_leaks(rows["polyprotect"]) + keyless_leaks(rows["biohash"])
-    assert keyless_leaks(rows["polyprotect as published"]) == ["faces", "links between sites"]
+    leaks = {findings.name: keyless_leaks(findings) for findings in report._results.comparison}
+    assert not leaks["polyprotect"] + leaks["biohash"]
+    assert leaks["polyprotect as published"] == ["faces", "links between sites"]
 
     published = rows["polyprotect as published"]
     solver = published["inversion"]["stolen_key"]["attacks"]["paper_solver"]
@@ -105,8 +106,9 @@ def test_a_comparison_exposes_the_bare_map_and_a_weak_scheme_of_ones_own(unlabel
 
 
 def test_a_scheme_that_ignores_its_key_fails_every_keyless_test(crowd):
-    results = fv.audit(Unkeyed(), crowd).to_dict()
-    assert keyless_leaks(results) == ["faces", "links between sites", "sex"]
+    report = fv.audit(Unkeyed(), crowd)
+    results = report.to_dict()
+    assert keyless_leaks(report._results.main) == ["faces", "links between sites", "sex"]
     assert results["leakage"]["mean"]["stolen_key"] > 0.7
 
 

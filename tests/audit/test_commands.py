@@ -1,3 +1,4 @@
+import csv
 import json
 from functools import partial
 
@@ -73,3 +74,10 @@ def test_users_text_stays_text_in_tables(tmp_path):
     output.table("names", "Names", ["name", "change"], [["=SUM(A1)|<b>", "-3%"]])
     assert (tmp_path / "names.csv").read_text().splitlines()[1] == "'=SUM(A1)|<b>,-3%"
     assert r"\|\<b>" in output.finish({})
+
+
+@pytest.mark.parametrize("formula", [" =1+1", "\n=1+1", " @SUM(A1)", "-1+1"])
+def test_a_formula_behind_white_space_or_a_sign_stays_text_too(tmp_path, formula):
+    Output(tmp_path, "Title").table("names", "Names", ["name"], [[formula]])
+    with (tmp_path / "names.csv").open(newline="") as sheet:
+        assert list(csv.reader(sheet))[1] == [f"'{formula}"]

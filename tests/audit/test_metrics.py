@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import faceveil as fv
-from faceveil.auditing.estimates import rate
-from faceveil.auditing.tally import Tally, blocks
+from faceveil.auditing.measures.records import Estimate, rate
 from faceveil.embeddings import unit
+from faceveil.metrics.pairs import DistanceBins, PairScores, pair_scores
+from faceveil.metrics.sampling import blocks, sample_people
 
 scores = st.lists(st.floats(-1, 1, width=32), min_size=1, max_size=60)
 
@@ -71,9 +72,9 @@ def test_blocks_hold_every_row_once_and_split_nobody(sizes):
 
 def test_intervals_resample_people_not_scores():
     people = np.repeat(np.arange(40), 100)
-    low, high = rate("rate", people < 20, people)["rate_interval"]
-    assert high - low == pytest.approx(2 * 1.96 * 0.5 / np.sqrt(40), rel=0.2)
-    assert rate("rate", people < 0, people)["rate_interval"] == [0, 3 / 40]
+    half = rate(people < 20, people)
+    assert half.high - half.low == pytest.approx(2 * 1.96 * 0.5 / np.sqrt(40), rel=0.2)
+    assert rate(people < 0, people) == Estimate(0, 0, 3 / 40)
 
 
 def test_the_eer_interval_matches_the_spread_between_draws_of_people():
@@ -82,8 +83,31 @@ def test_the_eer_interval_matches_the_spread_between_draws_of_people():
     eers, spreads = [], []
     for draw in range(20):
         rows = np.flatnonzero(codes % 20 == draw)
-        tally = Tally(codes[rows] // 20)
-        tally.add(np.arange(len(rows)), vectors[rows])
-        eers.append(tally.curve().eer())
-        spreads += [np.std([curve.eer() for curve in tally.resampled_curves()])] if draw < 4 else []
+        tally = PairScores(codes[rows] // 20, DistanceBins())
+        tally.add_block(np.arange(len(rows)), vectors[rows] @ vectors[rows].T)
+        eers.append(tally.eer())
+        spreads += [np.std([curve.eer() for curve in tally.resampled_rocs()])] if draw < 4 else []
     assert 0.6 < np.mean(spreads) / np.std(eers, ddof=1) < 1.6
+
+
+def test_every_way_of_counting_the_same_pairs_gives_one_eer():
+    people = fv.synthetic_people(60, samples=4, dimension=16, seed=1)
+    vectors, codes = unit(people.vectors), people.person_codes()
+    by_block = PairScores(codes, DistanceBins())
+    by_block.add_block(np.arange(len(codes)), vectors @ vectors.T)
+    eer = pair_scores(vectors, codes, min_groups=7).eer()
+    assert eer > 0.01
+    assert pair_scores(vectors, codes, quick=True).eer() == eer
+    assert by_block.eer() == pytest.approx(eer, abs=1e-4)
+
+
+def test_a_sample_of_people_keeps_its_bounds_and_favours_what_is_asked_for():
+    codes = np.repeat(np.arange(100), 5)
+    together = sample_people(codes, 90, rows_each=3)
+    assert set(np.bincount(codes[together])) == {0, 3}
+    assert (together % 5 < 3).all()
+    assert (sample_people(codes, 90, rows_each=3, shuffle=True) % 5 >= 3).any()
+    assert len(set(codes[sample_people(codes, 110, spread=True)])) == 100
+    by_kind = sample_people(codes, 102, labelled=codes < 5)
+    assert len(by_kind) == 100
+    assert set(range(25)) <= set(by_kind)

@@ -5,9 +5,9 @@ import numpy as np
 import faceveil as fv
 from faceveil.auditing.attacks.no_key import fit_rebuilders
 from faceveil.auditing.attacks.with_key import study_key
-from faceveil.auditing.cohort import split_cohort
-from faceveil.auditing.judge import Judge
-from faceveil.auditing.pipelines import published_polyprotect, stored
+from faceveil.auditing.measures.cohort import split_cohort
+from faceveil.auditing.measures.inversion import Judge
+from faceveil.auditing.measures.pipelines import published_polyprotect, stored
 from faceveil.profile.calibration import Calibration
 
 
@@ -18,10 +18,10 @@ def test_polyprotect_as_published_falls_without_its_key_and_as_stored_does_not(r
     def without_key(pipeline):
         rebuilders = fit_rebuilders(partial(pipeline.protect_afresh, rng=rng), pipeline.prepare, cohort.prior)
         templates = pipeline.protect_afresh(judge.targets, rng)
-        return max(judge.success(rebuild(templates))["success"] for rebuild in rebuilders.values())
+        return max(judge.mark(rebuild(templates)).success.value for rebuild in rebuilders.values())
 
     key = study_key(published_polyprotect().under_new_key(rng), cohort.prior)
-    assert judge.success(key.learned(key.protect(judge.targets)))["success"] >= 0.95
+    assert judge.mark(key.learned(key.protect(judge.targets))).success.value >= 0.95
     assert without_key(published_polyprotect()) >= 0.9
     in_a_vault = stored(fv.Profile(512, Calibration(0.6), scheme=fv.PolyProtect(overlap=2)))
-    assert without_key(in_a_vault) <= judge.mean_face()["success_interval"][1]
+    assert without_key(in_a_vault) <= judge.mean_face().success.high

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ from faceveil.auditing.report import Report
 @pytest.fixture(scope="module")
 def page(report):
     """The report, with a label that a user's table could hold."""
-    results = report.to_dict()
-    results["groups"]["<script>alert(1)</script>"] = results["groups"].pop("sex")
-    return Report(results, {}).html()
+    results = report._results
+    main = replace(results.main, groups={"<script>alert(1)</script>": results.main.groups["sex"]})
+    return Report(replace(results, main=main), {}).html()
 
 
 def test_no_output_holds_an_id_and_labels_stay_text(report, page):

@@ -5,9 +5,12 @@ import pytest
 from matplotlib.figure import Figure
 
 import faceveil as fv
-from faceveil.auditing.leakage import attribute_accuracy, draw_leakage, measure_leakage
+from faceveil.auditing.leakage import attribute_accuracy, measure_leakage
 from faceveil.auditing.leakage.attack import attack
 from faceveil.auditing.leakage.classifiers import CLASSIFIERS
+from faceveil.auditing.leakage.section import leakage_of_profile
+from faceveil.auditing.measures.records import as_json
+from faceveil.auditing.report.plots import draw_leakage
 from faceveil.erase import ERASERS
 from faceveil.erase.faces import gather
 
@@ -19,33 +22,38 @@ def labelled(vectors, labels, samples=1):
 
 
 @pytest.fixture(scope="module")
-def section(crowd, strangers):
+def leakage(crowd, strangers):
     profile = fv.fit(crowd, erase=["sex"], fmr=0.01)
-    return measure_leakage(profile, strangers.take(slice(900)), fitting=crowd, attributes=["sex", "age", "height"])
+    return leakage_of_profile(profile, strangers.take(slice(900)), crowd, ["sex", "age", "height"], 0, None)
+
+
+@pytest.fixture(scope="module")
+def section(leakage):
+    return as_json(leakage)
 
 
 def test_every_attacker_finds_a_small_class():
     labels = np.arange(600) < 45
     vectors = np.random.default_rng(0).normal(size=(600, 8)) + 1.2 * labels[:, None]
     found = attribute_accuracy(vectors, labelled(vectors, labels))["x"]
-    assert set(found["attackers"]) == {f"{name}, {view}" for name in CLASSIFIERS for view in ("raw", "whitened")}
-    assert min(found["attackers"].values()) > 0.85
+    assert set(found.attackers) == {f"{name}, {view}" for name in CLASSIFIERS for view in ("raw", "whitened")}
+    assert min(found.attackers.values()) > 0.85
 
 
 def test_knowing_a_person_does_not_count_as_leakage():
     random = np.random.default_rng(0)
     vectors, labels = random.normal(size=(300, 16)).repeat(3, axis=0), random.integers(3, size=300).repeat(3)
     by_person = attribute_accuracy(vectors, labelled(vectors, labels, samples=3))["x"]
-    assert by_person["chance"] == pytest.approx(1 / 3)
-    assert by_person["interval"][0] < by_person["accuracy"] < 0.42
-    assert attribute_accuracy(vectors, labelled(vectors, labels), attackers=["kernel"])["x"]["accuracy"] > 0.7
+    assert by_person.chance == pytest.approx(1 / 3)
+    assert by_person.interval[0] < by_person.accuracy < 0.42
+    assert attribute_accuracy(vectors, labelled(vectors, labels), attackers=["kernel"])["x"].accuracy > 0.7
 
 
 def test_whitening_finds_what_was_only_turned_down():
     random = np.random.default_rng(0)
     labels, vectors = random.integers(2, size=400), random.normal(size=(400, 8))
     vectors[:, 0] = 1e-3 * (vectors[:, 0] + 6 * labels)
-    found = attribute_accuracy(vectors, labelled(vectors, labels), attackers=["linear"])["x"]["attackers"]
+    found = attribute_accuracy(vectors, labelled(vectors, labels), attackers=["linear"])["x"].attackers
     assert found["linear, raw"] < 0.6
     assert found["linear, fully whitened"] > 0.95
 
@@ -67,9 +75,9 @@ def test_the_inverting_attacker_tells_scrambling_from_removal():
         attack(erase(cohort.vectors), cohort, ["x"], ["linear", "kernel"], 0, erase)["x"]
         for erase in (scramble, remove)
     )
-    assert scrambled["attackers"].pop("inverting") > 0.9
-    assert max(scrambled["attackers"].values()) < 0.75
-    assert removed["accuracy"] < 0.58
+    assert scrambled.attackers.pop("inverting") > 0.9
+    assert max(scrambled.attackers.values()) < 0.75
+    assert removed.accuracy < 0.58
 
 
 def test_the_section_sets_erasure_beside_chance_and_no_erasure(section):
@@ -84,11 +92,11 @@ def test_the_section_sets_erasure_beside_chance_and_no_erasure(section):
     assert json.loads(json.dumps(section, allow_nan=False)) == section
 
 
-def test_the_plot_has_every_eraser_and_the_profile(section):
+def test_the_plot_has_every_eraser_and_the_profile(leakage, section):
     curve = section["curves"]["multi-ive"]
     assert curve[-1]["eer"] > curve[0]["eer"]
     axes = Figure().subplots()
-    draw_leakage(axes, section)
+    draw_leakage(axes, leakage.tradeoff, leakage.mean)
     lines = {line.get_label(): line.get_xydata() for line in axes.lines}
     assert set(ERASERS) <= set(lines)
     np.testing.assert_allclose(lines["this profile"], [[100 * section["point"][key] for key in ("eer", "leakage")]])

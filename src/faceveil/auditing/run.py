@@ -1,29 +1,20 @@
 """The audit from start to end."""
 
-import operator
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from faceveil import __version__
-from faceveil._runtime.parallel import Scheduler, map_threads
-from faceveil._runtime.progress import track
-from faceveil.auditing import measures
-from faceveil.auditing.attributes import leakage_of_own_scheme
-from faceveil.auditing.cohort import Cohort, Sample, checked_people, split_cohort
-from faceveil.auditing.contenders import built_in, contender
-from faceveil.auditing.estimates import Section
-from faceveil.auditing.leakage import measure_leakage
-from faceveil.auditing.measures import Findings, Job
-from faceveil.auditing.notes import data_notes
-from faceveil.auditing.pipelines import OwnScheme, Pipeline, stored, unprotected
+from faceveil._runtime.parallel import Scheduler
+from faceveil.auditing.attacks.search import directions
+from faceveil.auditing.leakage.section import leakage_of_profile, leakage_of_templates
+from faceveil.auditing.measures.cohort import Cohort, Sample, checked_people, split_cohort
+from faceveil.auditing.measures.contenders import built_in, contender
+from faceveil.auditing.measures.findings import measure
+from faceveil.auditing.measures.pipelines import OwnScheme
 from faceveil.auditing.report import Report
-from faceveil.auditing.verdicts import verdicts
+from faceveil.auditing.report.results import AuditedProfile, Census, Results, data_notes
 from faceveil.embeddings import Embeddings
 from faceveil.profile import Profile
 
@@ -63,61 +54,35 @@ def audit(
     everyone = main.origin in ("given", "in-sample") and not compare
     judged = Sample.of(whole) if everyone else cohort.evaluation
 
-    shared: list[Job] = [partial(measures.same_key, "unprotected", unprotected(), judged, seed)]
-    if main.origin == "refitted" and isinstance(profile, Profile):
-        shared.append(partial(measures.as_deployed, stored(profile), profile.threshold, judged, seed))
-    findings = _measure(main.pipeline, cohort, judged, seed, shared)
-    comparison = [_section(rival, _measure(rival, cohort, judged, seed, [])) for rival in rivals]
+    deployed = profile if main.origin == "refitted" and isinstance(profile, Profile) else None
+    findings, scores = measure(main.pipeline, cohort, judged, seed, main=True, deployed=deployed)
+    comparison = [measure(rival, cohort, judged, seed, main=False)[0] for rival in rivals]
     if main.profile is None:
-        leakage = leakage_of_own_scheme(main.pipeline, judged, seed)
+        templates = directions(main.pipeline.under_new_key(np.random.default_rng([seed, 8]))(judged.vectors))
+        leakage = leakage_of_templates(templates, judged.vectors, judged.people, seed)
     else:
         fitting = None if everyone else cohort.development.people
-        leakage = measure_leakage(main.profile, judged.people, fitting=fitting, seed=seed, scheduler=scheduler)
+        leakage = leakage_of_profile(main.profile, judged.people, fitting, None, seed, scheduler)
 
-    results = {
-        "version": __version__,
-        "seed": seed,
-        "data": _data(people, cohort, judged),
-        "profile": {
-            "id": profile.id if isinstance(profile, Profile) else None,
-            "origin": main.origin,
-            "mean_removed": main.profile is not None and main.profile.mean is not None,
-            "held_out": main.origin != "in-sample",
-            "fmr": main.profile.fmr if main.profile else cohort.fmr,
-        },
-        **_section(main.pipeline, findings),
-        "leakage": leakage,
-        "comparison": comparison,
-    }
-    results["notes"] = notes + data_notes(people, results)
-    return Report(results | {"verdicts": verdicts(results)}, findings.scores)
+    audited = AuditedProfile(
+        id=profile.id if isinstance(profile, Profile) else None,
+        origin=main.origin,
+        mean_removed=main.profile is not None and main.profile.mean is not None,
+        held_out=main.origin != "in-sample",
+        fmr=main.profile.fmr if main.profile else cohort.fmr,
+    )
+    notes += data_notes(people, findings, cohort.development.count)
+    census = _census(people, cohort, judged)
+    return Report(Results(__version__, seed, census, audited, findings, leakage, comparison, notes), scores)
 
 
-def _measure(pipeline: Pipeline, cohort: Cohort, judged: Sample, seed: int, shared: list[Job]) -> Findings:
-    jobs = [*measures.jobs(pipeline, cohort, judged, seed), *shared]
-    # A researcher's object need not be safe to call from two threads. Otherwise the jobs fill the cores, not BLAS.
-    alone, findings = pipeline.kind == "own", Findings()
-    with threadpool_limits(None if alone else 1), warnings.catch_warnings():
-        # The classifiers stop early on purpose. A filter that one thread sets, another may undo.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        finished = map(operator.call, jobs) if alone else map_threads(operator.call, jobs)
-        for part in track(finished, f"Auditing {pipeline.name}", len(jobs)):
-            findings.update(part)
-    return findings
-
-
-def _section(pipeline: Pipeline, findings: Findings) -> Section:
-    figures = {"accuracy": findings.accuracy, "identification": findings.identification, **findings.sections}
-    return {"name": pipeline.name, "kind": pipeline.kind, **figures}
-
-
-def _data(people: Embeddings, cohort: Cohort, judged: Sample) -> Section:
+def _census(people: Embeddings, cohort: Cohort, judged: Sample) -> Census:
     sizes = np.bincount(people.person_codes())
-    return {
-        "rows": len(people),
-        "people": len(sizes),
-        "repeated_people": int(np.count_nonzero(sizes > 1)),
-        "dimension": people.dimension,
-        "judged_people": judged.count,
-        "background_people": cohort.development.count,
-    }
+    return Census(
+        rows=len(people),
+        people=len(sizes),
+        repeated_people=int(np.count_nonzero(sizes > 1)),
+        dimension=people.dimension,
+        judged_people=judged.count,
+        background_people=cohort.development.count,
+    )

@@ -109,6 +109,10 @@ class PairScores:
     def threshold_at_fmr(self, fmr: float) -> float:
         return float(self.edges[np.argmax(self.fmr_curve() <= fmr)])
 
+    def interpolated_threshold(self, fmr: float) -> float:
+        """Where the FMR would be exactly `fmr`, if scores were spread evenly within each bin."""
+        return float(np.interp(fmr, self.fmr_curve()[::-1], self.edges[::-1]))
+
     def tmr_at_fmr(self, fmr: float) -> float:
         return self.tmr_at(self.threshold_at_fmr(fmr))
 

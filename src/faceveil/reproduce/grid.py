@@ -16,6 +16,7 @@ from faceveil._runtime.parallel import Scheduler, map_tasks
 from faceveil._runtime.progress import progress
 
 T = TypeVar("T")
+Json = dict[str, Any]  # a result on its way to the disk, or back from it
 
 
 def run_grid(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from faceveil._runtime.files import PathLike, staged, write_bytes
 from faceveil._runtime.parallel import Scheduler
 from faceveil._runtime.paths import file_path, shown
+from faceveil.inputs import escape_formula
 from faceveil.reproduce.grid import run_grid, to_json
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Output:
         """Writes `name`.csv, and adds the table to the page."""
         lines = [list(header), *([str(cell) for cell in row] for row in rows)]
         sheet = io.StringIO()
-        csv.writer(sheet).writerows([_not_a_formula(cell) for cell in line] for line in lines)
+        csv.writer(sheet).writerows([escape_formula(cell, keep_numbers=True) for cell in line] for line in lines)
         write_bytes(self.folder / f"{name}.csv", sheet.getvalue().encode())
 
         cells = [[_not_markup(cell) for cell in line] for line in lines]
@@ -72,10 +73,6 @@ class Output:
         write_bytes(self.folder / "results.json", to_json(results))
         write_bytes(self.folder / "results.md", page.encode())
         return page
-
-
-def _not_a_formula(cell: str) -> str:
-    return f"'{cell}" if re.match(r"[=@\t\r]|[+-](?![\d.]*%?$)", cell) else cell
 
 
 def _not_markup(cell: str) -> str:

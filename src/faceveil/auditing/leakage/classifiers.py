@@ -1,4 +1,7 @@
-"""Attribute classifiers. Each is trained on some people's rows, and gives class scores for other people's."""
+"""Attribute classifiers. Each is trained on some people's rows, and gives class scores for other people's.
+
+Four are written out, since scikit-learn's did worse on LFW (dlib and FaceNet, raw and erased). Each says how.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -8,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from faceveil.embeddings import Array
+from faceveil.erase.components import principal_axes, single
 
 _RIDGE = 1.0
 _NEIGHBOURS = 40
 _TREES = 32
+_RAW_VARIANCE = 0.999
+_FAINTEST_SHARE = 2e-3  # of the largest variance; whitening fainter directions buries the signal in noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +43,27 @@ class Lesson:
 Attacker = Callable[[Lesson, Array], Array]
 
 
+def views(vectors: Array) -> dict[str, Array]:
+    """The forms in which an attacker feeds vectors to a classifier. None needs a label.
+
+    Raw; whitened in the leading directions; and whitened in all, which finds what was only turned down.
+    """
+    centred = vectors - vectors.mean(axis=0)
+    variances, axes = principal_axes(centred, np.full(len(vectors), 1 / len(vectors)))
+    if not len(variances):
+        return {"raw": single(centred), "whitened": single(centred)}
+    white = single(centred @ single(axes / np.sqrt(variances)))
+    leading = int((variances > _FAINTEST_SHARE * variances[0]).sum())
+    # Turning the axes changes nothing for a classifier of distances or dot products, and lets empty ones go.
+    filled = np.searchsorted(np.cumsum(variances), _RAW_VARIANCE * variances.sum()) + 1
+    raw = white[:, :filled] * np.sqrt(variances[:filled] * leading / variances.sum())
+    found = {"raw": single(raw), "whitened": single(white[:, :leading])}
+    return found | ({"fully whitened": white} if leading < len(variances) else {})
+
+
 def discriminant(lesson: Lesson, targets: Array) -> Array:
     """Linear discriminants with equal priors, for a few columns of unit variance."""
+    # LinearDiscriminantAnalysis takes no row weights, and found up to 0.3 points less in erased vectors.
     means = lesson.class_means
     deviations = lesson.rows - means[lesson.codes]
     within = (deviations.T * lesson.weights) @ deviations / lesson.weights.sum()
@@ -55,6 +80,7 @@ def linear(lesson: Lesson, targets: Array) -> Array:
 
 def kernel(lesson: Lesson, targets: Array) -> Array:
     """A least-squares SVM with an RBF kernel: one solve serves all classes."""
+    # KernelRidge gives the same answers in 1.8 times as long.
     from scipy.linalg import cho_factor, cho_solve
 
     # Distances are taken between directions, since a row's length says little and would swamp them.
@@ -74,7 +100,8 @@ def mlp(lesson: Lesson, targets: Array) -> Array:
 
 
 def trees(lesson: Lesson, targets: Array) -> Array:
-    """Extra trees, grown one by one: on these sizes scikit-learn's ensemble spends most of its time on checks."""
+    """Extra trees, grown one by one."""
+    # ExtraTreesClassifier takes 1.3 times as long, on checks, and found no more.
     from sklearn import config_context
     from sklearn.tree import ExtraTreeClassifier
 
@@ -90,6 +117,7 @@ def trees(lesson: Lesson, targets: Array) -> Array:
 
 def neighbours(lesson: Lesson, targets: Array) -> Array:
     """Votes of the nearest rows by cosine, the nearer counting for more."""
+    # KNeighborsClassifier takes no row weights and twice as long, and found up to 0.5 points less.
     similarity = _directions(targets) @ _directions(lesson.rows).T
     count = min(_NEIGHBOURS, len(lesson.rows) - 1)
     edge = np.partition(similarity, -count - 1, axis=1)[:, -count - 1, None]

@@ -19,7 +19,7 @@ _POOLED_ROWS_PER_COMPONENT = 4
 _STEPS = 4
 
 
-class Inverter:
+class PreimageSearch:
     """Works in the leading components of some faces, and of what the eraser makes of them."""
 
     def __init__(self, faces: Array, erase: Callable[[Array], Array]) -> None:

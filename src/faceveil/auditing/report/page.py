@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from faceveil._runtime.text import decimal, percent
-from faceveil.auditing.estimates import Section
-from faceveil.auditing.leakage import draw_leakage
+from faceveil.auditing.leakage.section import Leakage
 from faceveil.auditing.report import plots, tables
-from faceveil.auditing.words import SCENARIOS, level
+from faceveil.auditing.report.results import Results
+from faceveil.auditing.report.verdicts import verdicts
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -33,33 +33,36 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def render(results: Section) -> str:
+def render(results: Results) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"percent": percent, "decimal": decimal, "level": level, "count": "{:,}".format}
-    return environment.get_template("page.html").render(results, results=results, plots=_plots(results), tables=tables)
+    environment.filters |= {"percent": percent, "decimal": decimal, "count": "{:,}".format}
+    parts = {"verdicts": verdicts(results), "plots": _plots(results), "tables": tables}
+    return environment.get_template("page.html").render(vars(results) | parts)
 
 
-def _plots(results: Section) -> dict[str, Markup]:
-    accuracy, linking = results["accuracy"], results["linkability"]
+def _plots(results: Results) -> dict[str, Markup]:
+    main, leakage = results.main, results.leakage
     drawings: dict[str, Callable[[Axes], None]] = {
-        "scores": partial(plots.draw_scores, results=results),
-        "matcher": partial(plots.draw_linkability, curve=linking["attacks"]["matcher"]["curve"]),
-        "linker": partial(plots.draw_linkability, curve=linking["attacks"]["learned_linker"]["curve"]),
-        "multiplicity": partial(plots.draw_multiplicity, multiplicity=results["inversion"]["multiplicity"]),
-        "score_attack": partial(plots.draw_score_attack, curve=results["inversion"]["scores"]["curve"]),
+        "scores": partial(plots.draw_scores, findings=main),
+        "matcher": partial(plots.draw_linkability, curve=main.linkability.attacks["matcher"].curve),
+        "linker": partial(plots.draw_linkability, curve=main.linkability.attacks["learned_linker"].curve),
+        "multiplicity": partial(plots.draw_multiplicity, multiplicity=main.inversion.multiplicity),
+        "score_attack": partial(plots.draw_score_attack, curve=main.inversion.scores.curve),
     }
-    if accuracy["stolen_key"]["roc"]["fmr"]:
-        drawings["det"] = partial(plots.draw_det, curves={title: accuracy[name] for name, title in SCENARIOS.items()})
-        if results["comparison"]:
-            schemes = {one["name"]: one["accuracy"]["stolen_key"] for one in (results, *results["comparison"])}
-            drawings["compared"] = partial(plots.draw_det, curves={"unprotected": accuracy["unprotected"]} | schemes)
-    for number, other in enumerate(results["comparison"]):
-        if "paper_solver" in (multiplicity := other["inversion"]["multiplicity"]) and other["kind"] == "published":
+    if main.accuracy["stolen_key"].roc["fmr"]:
+        scenarios = {title: main.accuracy[name] for name, title in tables.SCENARIOS.items()}
+        drawings["det"] = partial(plots.draw_det, curves=scenarios)
+        if results.comparison:
+            schemes = {one.name: one.accuracy["stolen_key"] for one in (main, *results.comparison)}
+            baseline = {"unprotected": main.accuracy["unprotected"]}
+            drawings["compared"] = partial(plots.draw_det, curves=baseline | schemes)
+    for number, other in enumerate(results.comparison):
+        if (multiplicity := other.inversion.multiplicity).paper_solver and other.kind == "published":
             drawings[f"multiplicity {number}"] = partial(plots.draw_multiplicity, multiplicity=multiplicity)
-    if results["leakage"].get("curves"):
-        drawings["leakage"] = partial(draw_leakage, section=results["leakage"])
+    if isinstance(leakage, Leakage) and leakage.tradeoff and leakage.tradeoff.curves:
+        drawings["leakage"] = partial(plots.draw_leakage, tradeoff=leakage.tradeoff, mean=leakage.mean)
     return {name: _svg(draw) for name, draw in drawings.items()}
 
 

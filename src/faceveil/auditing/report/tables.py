@@ -1,130 +1,122 @@
 """The report's tables, which the page and the terminal both show."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from faceveil._runtime.text import decimal, percent
-from faceveil.auditing.estimates import FMRS, Section
-from faceveil.auditing.identification import FPIRS, RANKS
-from faceveil.auditing.verdicts import keyless_leaks
-from faceveil.auditing.words import ATTACKS, SCENARIOS, interval
+from faceveil.auditing.leakage.section import Leakage
+from faceveil.auditing.measures.accuracy import FPIRS, RANKS, Errors, GroupErrors
+from faceveil.auditing.measures.findings import Findings
+from faceveil.auditing.measures.inversion import Marks
+from faceveil.auditing.measures.records import FMRS, Estimate
+from faceveil.auditing.report.verdicts import keyless_leaks
 
 Cell = str | tuple[str, str]  # text, or a figure and its interval
 
+SCENARIOS = {"unprotected": "Unprotected", "own_key": "Own keys", "stolen_key": "Stolen key"}
+_ATTACKS = {
+    "mean_face": "Guess the mean face",
+    "keyless_inverter": "Learned inverter",
+    "slot_guessing": "Slot guessing",
+    "learned_inverter": "Learned inverter",
+    "cosine_solver": "Cosine solver with a prior",
+    "csa": "Constrained similarity attack",
+    "paper_solver": "The paper's solver (Levenberg-Marquardt)",
+    "matcher": "The matcher's own score",
+    "learned_linker": "Learned linker",
+}
+
 
 @dataclass(frozen=True)
-class Table:
+class FigureTable:
     header: list[str]
     rows: list[list[Cell]]
     text_columns: int = 1
 
 
-def accuracy(results: Section) -> Table:
-    scenarios = {title: row for name, title in SCENARIOS.items() if (row := results["accuracy"].get(name))}
-    return Table(
-        ["Scenario", "EER", *(f"TMR at FMR {percent(fmr)}" for fmr in FMRS)],
-        [
-            [title, _rate(row, "eer"), *(_rate(at, "tmr") for at in row["by_fmr"].values())]
-            for title, row in scenarios.items()
-        ],
-    )
+def accuracy(findings: Findings) -> FigureTable:
+    rows = [
+        [title, _cell(row.eer), *(_cell(at.tmr) for at in row.by_fmr.values())]
+        for name, title in SCENARIOS.items()
+        if (row := findings.accuracy.get(name))
+    ]
+    return FigureTable(["Scenario", "EER", *(f"TMR at FMR {percent(fmr)}" for fmr in FMRS)], rows)
 
 
-def identification(results: Section) -> Table:
-    found = {title: row for name, title in SCENARIOS.items() if (row := results["identification"].get(name))}
-    return Table(
-        ["Scenario", *(f"Rank {rank}" for rank in RANKS), *(f"Found at FPIR {percent(fpir)}" for fpir in FPIRS)],
-        [
-            [title, *(_rate(at, "rate") for at in (row["rank"] | row["open_set"]).values())]
-            for title, row in found.items()
-        ],
-    )
+def identification(findings: Findings) -> FigureTable:
+    header = ["Scenario", *(f"Rank {rank}" for rank in RANKS), *(f"Found at FPIR {percent(fpir)}" for fpir in FPIRS)]
+    rows = [
+        [title, *(_cell(at.rate) for at in (*row.rank.values(), *row.open_set.values()))]
+        for name, title in SCENARIOS.items()
+        if (row := findings.identification.get(name))
+    ]
+    return FigureTable(header, rows)
 
 
-def groups(results: Section) -> Table:
-    named = [(f"Everyone (threshold {results['at_threshold']['threshold']:.3f})", results["at_threshold"])]
-    if deployed := results.get("as_deployed"):
-        named.append((f"Everyone, your own profile (threshold {deployed['threshold']:.3f}, not held out)", deployed))
-    named += [(f"{name}: {label}", row) for name, rows in results["groups"].items() for label, row in rows.items()]
-    return Table(
-        ["Group", "People", "False matches (FMR)", "False refusals (FNMR)"],
-        [[title, f"{row['people']:,}", _rate(row, "fmr"), _rate(row, "fnmr")] for title, row in named],
-    )
+def groups(findings: Findings) -> FigureTable:
+    everyone = findings.at_threshold
+    named: list[tuple[str, Errors | GroupErrors]] = [(f"Everyone (threshold {everyone.threshold:.3f})", everyone)]
+    if deployed := findings.as_deployed:
+        named.append((f"Everyone, your own profile (threshold {deployed.threshold:.3f}, not held out)", deployed))
+    named += [(f"{name}: {label}", row) for name, rows in findings.groups.items() for label, row in rows.items()]
+    rows = [[title, f"{row.people:,}", _cell(row.fmr), _cell(row.fnmr)] for title, row in named]
+    return FigureTable(["Group", "People", "False matches (FMR)", "False refusals (FNMR)"], rows)
 
 
-def inversion(results: Section) -> Table:
-    found = results["inversion"]
-    rows: list[list[Cell]] = []
-    for kind, holds in (("no_template", "Nothing"), ("no_key", "A template"), ("stolen_key", "Template and key")):
-        for name, marks in found[kind]["attacks"].items():
-            if "control" in marks:
-                figures = _rate(marks, "success"), percent(marks["control"]), decimal(marks["mean_cosine"])
-                rows.append([holds, ATTACKS[name], *figures, percent(marks["picks_owner"])])
-    scores = found["scores"]
+def inversion(findings: Findings) -> FigureTable:
+    found, rows = findings.inversion, []
+    kinds = {"Nothing": found.no_template, "A template": found.no_key, "Template and key": found.stolen_key}
+    for holds, kind in kinds.items():
+        for name, marks in kind.attacks.items():
+            if isinstance(marks, Marks):
+                figures = _cell(marks.success), percent(marks.control.value), decimal(marks.mean_cosine)
+                rows.append([holds, _ATTACKS[name], *figures, percent(marks.picks_owner)])
+    best = found.scores.best
     rows.append(
-        [
-            f"{scores['scores']} scores",
-            "Regression on scores",
-            _rate(scores, "success"),
-            percent(scores["control"]),
-            "",
-            "",
-        ]
+        [f"{best.scores} scores", "Regression on scores", _cell(best.success), percent(best.control.value), "", ""]
     )
-    return Table(["Attacker has", "Attack", "Rebuilt", "Control", "Mean cosine", "Picks the owner"], rows, 2)
+    return FigureTable(["Attacker has", "Attack", "Rebuilt", "Control", "Mean cosine", "Picks the owner"], rows, 2)
 
 
-def linkability(results: Section) -> Table:
-    variants = {"": results["linkability"], ", strict parameters": results["linkability"].get("strict", {})}
-    rows: list[list[Cell]] = [
-        [
-            ATTACKS[name] + suffix,
-            _dsys(row),
-            *(decimal(row[column]) for column in ("floor", "maximal", "maximal_floor")),
-        ]
-        for suffix, variant in variants.items()
-        for name, row in variant.get("attacks", {}).items()
-    ]
-    return Table(["Linker", "Dsys", "Its floor", "Maximal linkability", "Its floor"], rows)
+def linkability(findings: Findings) -> FigureTable:
+    rows = []
+    for suffix, variant in (("", findings.linkability), (", strict parameters", findings.linkability.strict)):
+        for name, row in variant.attacks.items() if variant else ():
+            others = map(decimal, (row.floor.value, row.maximal, row.maximal_floor))
+            rows.append([_ATTACKS[name] + suffix, _cell(row.dsys, decimal), *others])
+    return FigureTable(["Linker", "Dsys", "Its floor", "Maximal linkability", "Its floor"], rows)
 
 
-def attributes(results: Section) -> Table:
+def attributes(findings: Findings, leakage: Leakage | None = None) -> FigureTable:
     """Chance stands twice, since the two attacks draw their own people and may keep different rare classes."""
-    keyless, keyed = results["attributes_without_key"], results.get("leakage", {}).get("attributes", {})
-
-    def cells(row: Section | None, name: str) -> list[Cell]:
-        if row is None:
-            return [percent(None), ""]
-        return [_rate({"rate": row[name], "rate_interval": row["interval"]}, "rate"), percent(row["chance"])]
-
     header = ["Attribute", "Without the key", "Chance"]
-    if not keyed:
-        return Table(header, [[name, *cells(row, "accuracy")] for name, row in keyless.items()])
-    rows: list[list[Cell]] = [
-        [name, *cells(keyless.get(name), "accuracy"), percent(row["unprotected"]), *cells(row, "stolen_key")]
-        for name, row in keyed.items()
-    ]
-    return Table([*header, "Unprotected", "With the key", "Chance"], rows)
+    keyless = {
+        name: [_cell(Estimate(row.accuracy, *row.interval)), percent(row.chance)]
+        for name, row in findings.attributes_without_key.items()
+    }
+    if leakage is None:
+        return FigureTable(header, [[name, *cells] for name, cells in keyless.items()])
+    rows = []
+    for name, row in leakage.attributes.items():
+        keyed = percent(row.unprotected), _cell(Estimate(row.stolen_key, *row.interval)), percent(row.chance)
+        rows.append([name, *keyless.get(name, [percent(None), ""]), *keyed])
+    return FigureTable([*header, "Unprotected", "With the key", "Chance"], rows)
 
 
-def comparison(results: Section) -> Table:
-    """The audited pipeline, then the others."""
+def comparison(pipelines: list[Findings]) -> FigureTable:
     header = ["Scheme", "EER", "TMR at FMR 0.1%", "Rebuilt, no template", "Rebuilt, no key", "Rebuilt, with key"]
-    rows: list[list[Cell]] = [
-        [
-            one["name"],
-            *(_rate(one["accuracy"]["stolen_key"], name) for name in ("eer", "tmr")),
-            *(_rate(one["inversion"][kind], "success") for kind in ("no_template", "no_key", "stolen_key")),
-            (decimal(one["linkability"]["dsys"]), f"floor {decimal(one['linkability']['floor'])}"),
-            ", ".join(keyless_leaks(one)) or "none found",
-        ]
-        for one in (results, *results["comparison"])
-    ]
-    return Table([*header, "Dsys", "Leaks without the key"], rows)
+    rows = []
+    for one in pipelines:
+        stolen, found, linker = one.accuracy["stolen_key"], one.inversion, one.linkability.best
+        rebuilt = [kind.best.success for kind in (found.no_template, found.no_key, found.stolen_key)]
+        dsys = decimal(linker.dsys.value), f"floor {decimal(linker.floor.value)}"
+        leaks = ", ".join(keyless_leaks(one)) or "none found"
+        rows.append([one.name, *map(_cell, [stolen.eer, stolen.tmr, *rebuilt]), dsys, leaks])
+    return FigureTable([*header, "Dsys", "Leaks without the key"], rows)
 
 
-def _rate(section: Section, name: str) -> Cell:
-    return percent(section[name]), interval(section, name)
-
-
-def _dsys(section: Section) -> Cell:
-    return decimal(section["dsys"]), interval(section, "dsys")
+def _cell(figure: Estimate | None, show: Callable[[float | None], str] = percent) -> Cell:
+    """A figure and its interval, such as "1.5%" and "1.2-1.9%"."""
+    if figure is None:
+        return show(None), ""
+    return show(figure.value), f"{show(figure.low).removesuffix('%')}\N{EN DASH}{show(figure.high)}"

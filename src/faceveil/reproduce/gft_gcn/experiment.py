@@ -25,7 +25,7 @@ LOSS_ABLATIONS = {
 
 
 @dataclass(frozen=True)
-class Effort:
+class Workload:
     """How much is simulated, trained and attacked."""
 
     people: int  # simulated, where the user gives no scans
@@ -45,8 +45,8 @@ class Effort:
         return min(self.coefficients), min(self.steps, key=lambda steps: abs(steps - paper.BEST_STEPS))
 
 
-QUICK = Effort(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
-FULL = Effort(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
+QUICK = Workload(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
+FULL = Workload(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Task(NamedTuple):
     gcn: bool
 
 
-def run_task(data: Data, settings: Effort, task: Task) -> dict[str, Any]:
+def run_task(data: Data, settings: Workload, task: Task) -> dict[str, Any]:
     """The results by T, as text; "0" is before protection."""
     features = [part[:, : task.coefficients] for part in data.features]
     seen = features[0], data.codes[0], features[1], data.codes[1]
@@ -85,7 +85,7 @@ def run_task(data: Data, settings: Effort, task: Task) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False)
 class _Trial:
     data: Data
-    settings: Effort
+    settings: Workload
     training: Array  # (n, d) embeddings
     validation: Array
     test: Array

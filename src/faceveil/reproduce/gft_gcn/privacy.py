@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from faceveil.auditing.attacks.csa import csa
+from faceveil.auditing.attacks.with_key import csa
 from faceveil.embeddings import Array, unit
 from faceveil.reproduce.gft_gcn.pairs import Pairs
 from faceveil.schemes.diffusion import Diffusion

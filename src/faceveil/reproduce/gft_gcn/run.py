@@ -9,7 +9,7 @@ import numpy as np
 from faceveil.fitting.mesh.faces import Faces
 from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, scan_files
-from faceveil.reproduce.gft_gcn.experiment import Data, Effort, Task, run_task
+from faceveil.reproduce.gft_gcn.experiment import Data, Task, Workload, run_task
 from faceveil.reproduce.gft_gcn.figures import draw_figures
 from faceveil.reproduce.gft_gcn.pairs import balanced_pairs
 from faceveil.reproduce.gft_gcn.tables import Grid, write_tables
@@ -19,7 +19,7 @@ from faceveil.reproduce.output import Output
 TITLE = "GFT-GCN on unseen people"
 
 
-def reproduce(faces: Faces, origin: str, morphable: Morphable, settings: Effort, out: Output) -> dict[str, Any]:
+def reproduce(faces: Faces, origin: str, morphable: Morphable, settings: Workload, out: Output) -> dict[str, Any]:
     """Fills `out` with Tables 1-3 and Figures 3-8 for `faces`, which `origin` describes, and returns the numbers.
 
     Figures 7 and 8 use a face from `morphable`, so that no real person is pictured.

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from faceveil.auditing.leakage.judges import pick_judges
+from faceveil.auditing.leakage.attack import pick_judges
 from faceveil.embeddings import Embeddings, unit
 from faceveil.erase.faces import LabelledFaces, gather
 from faceveil.erase.labels import attribute_names

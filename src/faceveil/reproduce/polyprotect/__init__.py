@@ -4,23 +4,21 @@ from functools import partial
 
 from faceveil._runtime.files import PathLike
 from faceveil._runtime.parallel import Scheduler
-from faceveil.auditing.cohort import checked_people
-from faceveil.auditing.estimates import Section
+from faceveil.auditing.measures.cohort import checked_people
 from faceveil.embeddings import Embeddings
+from faceveil.reproduce.grid import Json
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect import figures, tables
 from faceveil.reproduce.polyprotect.experiments import EXPERIMENTS, experiment
 from faceveil.reproduce.polyprotect.paper import OVERLAPS
 
 
-def reproduce(
-    people: Embeddings, folder: PathLike, *, seed: int = 0, scheduler: Scheduler = None
-) -> tuple[Section, str]:
+def reproduce(people: Embeddings, folder: PathLike, *, seed: int = 0, scheduler: Scheduler = None) -> tuple[Json, str]:
     """Fills `folder`, and returns the figures and the page of tables. Finished experiments there are not run again."""
     people = checked_people(people, seed)
     output = Output(folder, "PolyProtect: the paper's experiments", scheduler)
     tasks = [(name, overlap) for name in EXPERIMENTS for overlap in (None, *OVERLAPS)]
-    results: Section = {name: {} for name in EXPERIMENTS}
+    results: Json = {name: {} for name in EXPERIMENTS}
     for (name, overlap), found in zip(
         tasks, output.grid("Experiments", partial(experiment, people, seed), tasks), strict=True
     ):

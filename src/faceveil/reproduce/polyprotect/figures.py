@@ -2,12 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from faceveil._runtime.text import decimal, percent
-from faceveil.auditing.cohort import USUAL_FMR
-from faceveil.auditing.estimates import Section
-from faceveil.auditing.inversion import TEMPLATE_COUNTS
-from faceveil.auditing.pipelines import PUBLISHED_OVERLAP
+from faceveil.auditing.measures.cohort import USUAL_FMR
+from faceveil.auditing.measures.inversion import TEMPLATE_COUNTS
+from faceveil.auditing.measures.pipelines import PUBLISHED_OVERLAP
 from faceveil.auditing.report.plots import draw_linkability
+from faceveil.metrics.linkability import Linkability
+from faceveil.reproduce.grid import Json
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect.paper import OVERLAPS
 
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def roc_figure(output: Output, results: Section) -> None:
+def roc_figure(output: Output, results: Json) -> None:
     baseline = results["baseline"]["own_key"]["roc"]
     if not baseline["fmr"]:
         output.text("Figure 4 cannot be drawn: too few people have two samples.")
@@ -32,7 +35,7 @@ def roc_figure(output: Output, results: Section) -> None:
         axes.legend()
 
 
-def multiplicity_figure(output: Output, results: Section, fmr: float) -> None:
+def multiplicity_figure(output: Output, results: Json, fmr: float) -> None:
     with output.figure("figure5", "Figure 5: record multiplicity", (6, 4)) as figure:
         axes = figure.subplots()
         for overlap in OVERLAPS:
@@ -43,7 +46,7 @@ def multiplicity_figure(output: Output, results: Section, fmr: float) -> None:
         axes.legend()
 
 
-def naive_figure(output: Output, results: Section) -> None:
+def naive_figure(output: Output, results: Json) -> None:
     with output.figure("figure6", "Figure 6: linkability with naive parameters") as figure:
         left, right = figure.subplots(1, 2)
         _panel(left, "Unprotected", results["baseline"]["naive"], [])
@@ -51,14 +54,15 @@ def naive_figure(output: Output, results: Section) -> None:
         _panel(right, f"Overlap {PUBLISHED_OVERLAP}", naive, naive["range"])
 
 
-def strict_figure(output: Output, results: Section) -> None:
+def strict_figure(output: Output, results: Json) -> None:
     with output.figure("figure7", "Figure 7: linkability with strict parameters", (6, 4)) as figure:
         found = results[str(PUBLISHED_OVERLAP)]
         _panel(figure.subplots(), f"Overlap {PUBLISHED_OVERLAP}", found["strict"], found["naive"]["range"])
 
 
-def _panel(axes: "Axes", title: str, found: Section, marks: list[float]) -> None:
-    draw_linkability(axes, found["curve"])
+def _panel(axes: "Axes", title: str, found: Json, marks: list[float]) -> None:
+    edges, mated, non_mated = (np.array(found["curve"][name]) for name in ("edges", "mated", "non_mated"))
+    draw_linkability(axes, Linkability(edges, mated, non_mated))
     for score in marks:
         axes.axvline(score, ymax=0.85, color="grey", linestyle=":")
     axes.set(title=f"{title}: Dsys = {decimal(found['dsys'])}", xlabel="Cosine")

@@ -1,14 +1,15 @@
 """Tables 1 and 3 to 5. `results` maps "baseline" and each overlap, as text, to one experiment's figures."""
 
 from faceveil._runtime.text import decimal, percent
-from faceveil.auditing.estimates import FMRS, Section
+from faceveil.auditing.measures.records import FMRS
+from faceveil.reproduce.grid import Json
 from faceveil.reproduce.output import Output
 from faceveil.reproduce.polyprotect import paper
 
 _PAPER_COLUMNS = [f"Paper: {system}" for system in paper.SYSTEMS]
 
 
-def accuracy_table(output: Output, results: Section) -> None:
+def accuracy_table(output: Output, results: Json) -> None:
     rows = []
     for column, fmr in enumerate(FMRS):
         for system, found in results.items():
@@ -26,7 +27,7 @@ def accuracy_table(output: Output, results: Section) -> None:
     output.table("table1", "Table 1: true match rate", header, rows)
 
 
-def inversion_table(output: Output, results: Section) -> None:
+def inversion_table(output: Output, results: Json) -> None:
     rows = []
     for column, fmr in enumerate(FMRS):
         for overlap in paper.OVERLAPS:
@@ -56,7 +57,7 @@ def inversion_table(output: Output, results: Section) -> None:
     )
 
 
-def linkability_table(output: Output, results: Section, selection: str, number: int) -> None:
+def linkability_table(output: Output, results: Json, selection: str, number: int) -> None:
     rows = []
     for overlap in paper.OVERLAPS:
         found = results[str(overlap)][selection]

@@ -14,7 +14,8 @@ from faceveil.errors import InputError
 from faceveil.keys.expansion import Key, row_bytes, scheme_seeds
 from faceveil.keys.secret import KEY_BYTES
 from faceveil.profile import Profile
-from faceveil.schemes.polyprotect import PolyProtect, polyprotect, random_parameters
+from faceveil.schemes.base import Polynomial
+from faceveil.schemes.polyprotect import polyprotect, random_parameters
 
 PUBLISHED_OVERLAP = 2
 
@@ -22,14 +23,6 @@ PUBLISHED_OVERLAP = 2
 class OwnScheme(Protocol):
     def protect(self, vectors: Array, key: Key) -> Array:
         """(n, d) unit rows to (n, k) templates that are compared by cosine. The same key gives the same map."""
-
-
-@dataclass(frozen=True)
-class Polynomial:
-    """What the paper's solver needs to know of a PolyProtect pipeline."""
-
-    overlap: int
-    parameters: Callable[[Array], tuple[Array, Array]]  # seeds -> coefficients, exponents
 
 
 @dataclass(frozen=True)
@@ -62,10 +55,8 @@ def unprotected() -> Pipeline:
 
 
 def stored(profile: Profile) -> Pipeline:
-    scheme = profile.scheme
-    polynomial = Polynomial(scheme.overlap, scheme.parameters) if isinstance(scheme, PolyProtect) else None
-    name = scheme.name + (f" + {profile.eraser.name}" if profile.eraser is not None else "")
-    return Pipeline(name, "stored", profile.protect, profile.prepare, profile.threshold, polynomial)
+    name = profile.scheme.name + (f" + {profile.eraser.name}" if profile.eraser is not None else "")
+    return Pipeline(name, "stored", profile.protect, profile.prepare, profile.threshold, profile.scheme.polynomial)
 
 
 def published_polyprotect(overlap: int = PUBLISHED_OVERLAP) -> Pipeline:

@@ -8,15 +8,17 @@ import numpy as np
 from faceveil._runtime.paths import quoted
 from faceveil.auditing.attacks.prior import Prior, fit_prior
 from faceveil.auditing.attacks.search import directions
-from faceveil.auditing.estimates import FMRS, supports
-from faceveil.auditing.pipelines import Pipeline, unprotected
-from faceveil.auditing.tally import TRIALS, Tally, blocks
+from faceveil.auditing.measures.pipelines import Pipeline, unprotected
+from faceveil.auditing.measures.records import FMRS, supports
 from faceveil.embeddings import Array, Embeddings, check_vectors, unit
 from faceveil.errors import InputError
+from faceveil.metrics.pairs import DistanceBins, PairScores
+from faceveil.metrics.sampling import blocks, sample_people
 
 FEWEST_PEOPLE = 20
 MAX_SAMPLES_A_PERSON = 50  # genuine pairs grow with the square of this
 USUAL_FMR = 1e-3
+TRIALS = 10
 
 _LENIENT_FMR = 0.1  # for data too small for any of the paper's rates
 _THRESHOLD_ROWS = 40_000
@@ -42,6 +44,15 @@ class Sample:
     def sizes(self) -> Array:
         """(count,) samples of each person."""
         return np.bincount(self.codes)
+
+    @property
+    def genuine_pairs(self) -> int:
+        return int(self.sizes @ (self.sizes - 1)) // 2
+
+    def impostor_pairs(self, scores: PairScores) -> int:
+        """How many different impostor pairs were met in `scores`, at most."""
+        every_pair = len(self.codes) * (len(self.codes) - 1) // 2
+        return min(int(scores.impostor.sum()) // 2, every_pair - self.genuine_pairs)
 
     def pick(self, people: Array, samples: int, rng: np.random.Generator) -> Array:
         """(people, samples) rows of these people, at random. A row repeats only if the person has too few."""
@@ -80,23 +91,23 @@ def checked_people(people: Embeddings, seed: int) -> Embeddings:
     check_vectors(people.vectors)
     if people.subjects is None:
         return Embeddings(people.vectors, codes, people.attributes, people.model)
-    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
-    kept = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order]) < MAX_SAMPLES_A_PERSON
-    return people if kept.all() else people.take(np.sort(order[kept]))
+    kept = sample_people(codes, len(codes), seed=seed, rows_each=MAX_SAMPLES_A_PERSON, shuffle=True)
+    return people if len(kept) == len(people) else people.take(np.sort(kept))
 
 
 def split_cohort(people: Embeddings, seed: int) -> Cohort:
     rng = np.random.default_rng([seed, 1])
     development, evaluation = map(Sample.of, people.split(seed=seed))
-    tally = same_key_tally(unprotected(), development, rng)
-    fmrs = [fmr for fmr in FMRS if supports(fmr, tally.impostor_pairs)] or [_LENIENT_FMR]
-    thresholds = {fmr: tally.curve().threshold_at(fmr) for fmr in fmrs}
+    scores = same_key_scores(unprotected(), development, rng)
+    fmrs = [fmr for fmr in FMRS if supports(fmr, development.impostor_pairs(scores))] or [_LENIENT_FMR]
+    thresholds = {fmr: scores.interpolated_threshold(fmr) for fmr in fmrs}
     return Cohort(development, evaluation, fit_prior(development.vectors, development.codes, rng), thresholds)
 
 
-def same_key_tally(pipeline: Pipeline, sample: Sample, rng: np.random.Generator) -> Tally:
+def same_key_scores(pipeline: Pipeline, sample: Sample, rng: np.random.Generator) -> PairScores:
     """Scores for setting a threshold, with a new key for each block. Large samples need fewer trials."""
-    tally = Tally(sample.codes)
+    scores = PairScores(sample.codes, DistanceBins())
     for rows in blocks(sample.codes, rng, int(np.clip(_THRESHOLD_ROWS // len(sample.codes), 1, TRIALS))):
-        tally.add(rows, directions(pipeline.under_new_key(rng)(sample.vectors[rows])))
-    return tally
+        templates = directions(pipeline.under_new_key(rng)(sample.vectors[rows]))
+        scores.add_block(rows, templates @ templates.T)
+    return scores

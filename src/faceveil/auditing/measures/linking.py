@@ -1,17 +1,17 @@
 """Linkability: can two templates under different keys be told to be of one person?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from faceveil.auditing.attacks.linkers import fit_linker, pair_products
 from faceveil.auditing.attacks.no_key import Rebuilders
 from faceveil.auditing.attacks.search import directions
-from faceveil.auditing.cohort import Cohort, Sample
-from faceveil.auditing.estimates import BUNDLES, Section, resampling_weights
-from faceveil.auditing.judge import strongest
-from faceveil.auditing.pipelines import Pipeline
+from faceveil.auditing.measures.cohort import Cohort, Sample
+from faceveil.auditing.measures.pipelines import Pipeline
+from faceveil.auditing.measures.records import Estimate, Strongest
 from faceveil.embeddings import Array
+from faceveil.metrics.bootstrap import bundle_totals, resample
 from faceveil.metrics.linkability import Linkability, score_linkability
 from faceveil.schemes.polyprotect import polyprotect
 from faceveil.schemes.strict import strict_parameters
@@ -21,6 +21,26 @@ EVEN_BINS = 50  # for the unlinkable range, whose ends lie where scores are spar
 _FEWEST_REPEATED = 10
 _TEMPLATES = 3200
 _SHUFFLES = 10
+
+
+@dataclass(frozen=True)
+class LinkerMarks:
+    """A floor is what chance gives, with the people shuffled."""
+
+    dsys: Estimate
+    maximal: float
+    floor: Estimate
+    maximal_floor: float
+    curve: Linkability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linking(Strongest[LinkerMarks]):
+    unprotected_dsys: float
+    strict: Strongest[LinkerMarks] | None = None  # only for PolyProtect as published
+    people: int
+    mated_pairs: int
+    same_sample: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +90,27 @@ def strict_templates(vectors: Array, score_range: tuple[float, float], overlap: 
     return polyprotect(flat[0], flat[1], flat[2], overlap)
 
 
-def linkability_figures(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders, seed: int) -> Section:
+def measure_linking(pipeline: Pipeline, cohort: Cohort, keyless: Rebuilders, seed: int) -> Linking:
     rng = np.random.default_rng([seed, 6])
     practice, real = (enrol_repeatedly(sample, 4, rng) for sample in (cohort.development, cohort.evaluation))
     practice_templates = pipeline.protect_afresh(practice.flat, rng)
     linker = fit_linker(practice_templates, practice.pairs, keyless, seed)
     owners = real.pairs[0, :, 0] // real.vectors.shape[1]
 
-    figures = _figures(linker.scores(pipeline.protect_afresh(real.flat, rng), real.pairs), owners)
-    figures["unprotected_dsys"] = matcher_linkability(real.flat, real.pairs).dsys
+    usual = _strongest(linker.scores(pipeline.protect_afresh(real.flat, rng), real.pairs), owners)
+    strict = None
     if pipeline.polynomial and pipeline.kind == "published":
         score_range = matcher_linkability(practice_templates, practice.pairs, EVEN_BINS).unlinkable_range()
         templates = strict_templates(real.vectors, score_range, pipeline.polynomial.overlap, rng)
-        figures["strict"] = _figures(linker.scores(templates, real.pairs), owners)
-    return figures | {"people": len(real.vectors), "mated_pairs": len(owners), "same_sample": real.same_sample}
-
-
-def linkability_curve(measured: Linkability) -> Section:
-    parts = {"edges": measured.edges, "mated": measured.mated, "non_mated": measured.non_mated, "local": measured.local}
-    return {name: values.tolist() for name, values in parts.items()}
+        strict = _strongest(linker.scores(templates, real.pairs), owners)
+    return Linking(
+        **vars(usual),
+        unprotected_dsys=matcher_linkability(real.flat, real.pairs).dsys,
+        strict=strict,
+        people=len(real.vectors),
+        mated_pairs=len(owners),
+        same_sample=real.same_sample,
+    )
 
 
 def shuffled_linkability(lists: Array) -> list[Linkability]:
@@ -97,40 +119,33 @@ def shuffled_linkability(lists: Array) -> list[Linkability]:
     return [score_linkability(mated=lists[row], non_mated=np.delete(lists, [0, row], axis=0)) for row in rows]
 
 
-def _figures(scores: dict[str, Array], owners: Array) -> Section:
-    """The strongest linker's figures. To be a fair match, its floor is that of the luckiest on each shuffle."""
-    attacks, floors = {}, []
+def _strongest(scores: dict[str, Array], owners: Array) -> Strongest[LinkerMarks]:
+    """To be a fair match for the strongest linker, its floor is that of the luckiest on each shuffle."""
+    attacks, shuffles = {}, []
     for name, lists in scores.items():
         measured = score_linkability(mated=lists[0], non_mated=lists[1:])
-        floors.append([[one.dsys, one.maximal] for one in shuffled_linkability(lists)])
-        attacks[name] = {
-            **_centred("dsys", measured.dsys, _resampled_spread(lists, measured.edges, owners)),
-            "maximal": measured.maximal,
-            **_floors(np.array(floors[-1])),
-            "curve": linkability_curve(measured),
-        }
-    return strongest(attacks, "dsys") | _floors(np.max(floors, axis=0))
+        shuffles.append(np.array([[one.dsys, one.maximal] for one in shuffled_linkability(lists)]))
+        dsys = _centred(measured.dsys, _resampled_spread(lists, measured.edges, owners))
+        attacks[name] = LinkerMarks(dsys, measured.maximal, *_floors(shuffles[-1]), measured)
+    best = max(attacks, key=lambda name: attacks[name].dsys.value)
+    floor, maximal_floor = _floors(np.max(shuffles, axis=0))
+    return Strongest(replace(attacks[best], floor=floor, maximal_floor=maximal_floor), best, attacks)
 
 
-def _floors(shuffled: Array) -> Section:
+def _floors(shuffled: Array) -> tuple[Estimate, float]:
     """From (shuffles, 2) values of Dsys and of maximal linkability."""
-    means, spreads = shuffled.mean(axis=0), shuffled.std(axis=0, ddof=1)
-    return _centred("floor", means[0], spreads[0]) | {"maximal_floor": float(means[1])}
+    dsys, maximal = shuffled.mean(axis=0).tolist()
+    return _centred(dsys, float(shuffled[:, 0].std(ddof=1))), maximal
 
 
 def _resampled_spread(lists: Array, edges: Array, owners: Array) -> float:
     """The standard deviation of Dsys over resamples of the people who own the pairs."""
-    bundles, bins = owners % BUNDLES, np.searchsorted(edges, lists, side="right") - 1
-    counts = np.zeros((2, int(bundles.max()) + 1, len(edges) - 1))
-    np.add.at(counts, ((np.arange(len(lists)) > 0).astype(int)[:, None], bundles, bins), 1)
-    resampled = resampling_weights(counts.shape[1]) @ counts
-    mated, non_mated = resampled / resampled.sum(axis=2, keepdims=True)
+    bins = np.searchsorted(edges, lists, side="right") - 1
+    counts = [resample(bundle_totals(owners, kind, width=len(edges) - 1)) for kind in (bins[0], bins[1:])]
+    mated, non_mated = (kind / kind.sum(axis=1, keepdims=True) for kind in counts)
     return float(np.std([Linkability(edges, *shares).dsys for shares in zip(mated, non_mated, strict=True)]))
 
 
-def _centred(name: str, value: float, spread: float) -> Section:
+def _centred(value: float, spread: float) -> Estimate:
     # Resampling adds to a histogram's upward bias, so it gives the interval's width and not its place.
-    return {
-        name: float(value),
-        f"{name}_interval": np.clip([value - 1.96 * spread, value + 1.96 * spread], 0, 1).tolist(),
-    }
+    return Estimate(value, max(value - 1.96 * spread, 0.0), min(value + 1.96 * spread, 1.0))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from faceveil.auditing.cohort import Cohort
-from faceveil.auditing.pipelines import OwnScheme, Pipeline, is_repeatable, own, published_polyprotect, stored
+from faceveil.auditing.measures.cohort import Cohort
+from faceveil.auditing.measures.pipelines import OwnScheme, Pipeline, is_repeatable, own, published_polyprotect, stored
 from faceveil.embeddings import Embeddings
 from faceveil.errors import CalibrationError, InputError, MissingExtraError
 from faceveil.fitting.centring import MIN_PEOPLE
@@ -12,9 +12,8 @@ from faceveil.fitting.profiles import fit, refit, was_fitted_on
 from faceveil.fitting.thresholds import DEFAULT_FMR, MAX_FMR, lowest_fmr
 from faceveil.profile import Profile
 from faceveil.profile.calibration import Calibration
+from faceveil.schemes import SCHEMES
 from faceveil.schemes.biohash import biohash
-
-_STORED_SCHEMES = ("rotation", "polyprotect", "diffusion")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def built_in(profile: Profile | None, cohort: Cohort, seed: int) -> tuple[list[P
     fitted, notes = {}, []
     # One choice for all, or the comparison would be of means and not of schemes.
     center = (profile or _default_profile(cohort, seed)).mean is not None and development.count >= MIN_PEOPLE
-    for name in _STORED_SCHEMES:
+    for name in SCHEMES:
         if profile is not None and name == profile.scheme.name:
             fitted[name] = profile
             continue

@@ -1,0 +1,1 @@
+"""What is measured of a pipeline. Each measure stands beside the record of its results."""

@@ -1,0 +1,158 @@
+"""A short plain answer for each threat."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from faceveil._runtime.text import decimal, percent
+from faceveil.auditing.leakage.section import Leakage
+from faceveil.auditing.measures.findings import Findings
+from faceveil.auditing.measures.records import Estimate
+from faceveil.auditing.report.results import ENOUGH_BACKGROUND, Results
+
+Level = Literal["holds", "limited", "exposed", "unknown"]
+
+# An audit makes dozens of comparisons, so a leak is declared at 3.3 standard errors, not at an interval's 1.96.
+_CAUTION = 1.7
+# The best of several classifiers gains by being picked, and varies with its training people, who are not resampled.
+_CLASSIFIER_LUCK, _CLASSIFIER_CAUTION = 0.02, 2.3
+_FMR_TOLERANCE = 1.5
+_NOTABLE_GAP = 10  # a group with this many times the intended FMR is not well served by the average
+_EASY_GUESS = 0.25
+_NOTABLE_COST = 0.005
+_COSTS = {"holds": "Little", "limited": "Some", "unknown": "Unknown"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    threat: str
+    title: str
+    level: Level
+    text: str
+
+    @property
+    def label(self) -> str:
+        return _COSTS[self.level] if self.threat == "cost" else self.level.capitalize()
+
+
+def verdicts(results: Results) -> list[Verdict]:
+    threats = {
+        "database": ("Someone steals the database or a backup", _database),
+        "server": ("Someone watches the server", _server),
+        "record_key": ("Someone has a record's key, and shows their own face", _record_key),
+        "client": ("Someone takes over a client", _client),
+        "template_and_key": ("Someone steals a template and its key", _template_and_key),
+        "cost": ("What protection costs", _cost),
+    }
+    return [Verdict(name, title, *judge(results)) for name, (title, judge) in threats.items()]
+
+
+def keyless_leaks(findings: Findings) -> list[str]:
+    """What the templates of one pipeline give away without a key, clearly beyond the controls."""
+    inversion, linker, leaks = findings.inversion, findings.linkability.best, []
+    if _clearly_above(inversion.no_key.best.success, inversion.no_template.best.success.high):
+        leaks.append("faces")
+    if _clearly_above(linker.dsys, linker.floor.high):
+        leaks.append("links between sites")
+    for name, row in findings.attributes_without_key.items():
+        if _clearly_above(Estimate(row.accuracy, *row.interval), row.chance + _CLASSIFIER_LUCK, _CLASSIFIER_CAUTION):
+            leaks.append(name)
+    return leaks
+
+
+def _clearly_above(figure: Estimate, reference: float, caution: float = _CAUTION) -> bool:
+    return figure.value - caution * (figure.value - figure.low) > reference
+
+
+def _database(results: Results) -> tuple[Level, str]:
+    inversion, linker = results.main.inversion, results.main.linkability.best
+    figures = (
+        f"The best attack matched {percent(inversion.no_key.best.success.value)} of people, "
+        f"and a blind guess {percent(inversion.no_template.best.success.value)}. "
+        f"Linkability is {decimal(linker.dsys.value)} out of 1, where chance alone gives {decimal(linker.floor.value)}."
+    )
+    if leaks := keyless_leaks(results.main):
+        return "exposed", f"The templates give away {', '.join(leaks)}. {figures}"
+    if results.data.background_people < ENOUGH_BACKGROUND:
+        return "unknown", f"No attack beat guessing, but the attacker had too few people to learn from. {figures}"
+    found = "face, link or attribute" if results.main.attributes_without_key else "face or link"
+    return "holds", f"No attack found a {found} in the templates. {figures}"
+
+
+def _server(results: Results) -> tuple[Level, str]:
+    scores, leaks = results.main.inversion.scores, keyless_leaks(results.main)
+    seen = (
+        f"They see ids, scores and templates, which give away {', '.join(leaks)}."
+        if leaks
+        else "They see ids and scores."
+    )
+    if needed := scores.scores_for_half:
+        risk = f"If they also know the faces behind {needed} attempts at each person, they rebuild half or more."
+    else:
+        best = scores.best
+        risk = f"The scores of {best.scores} known faces rebuilt {percent(best.success.value)} of people."
+    return "exposed" if leaks else "limited", f"{seen} {risk} Guard scores as you would faces."
+
+
+def _record_key(results: Results) -> tuple[Level, str]:
+    errors, target = results.main.worst_errors, results.profile.fmr
+    text = f"They pass in {percent(errors.fmr.value)} of attempts"
+    text += "." if target is None else f"; the threshold was set for {percent(target)}."
+    groups = [
+        (row.fmr.value, name, label)
+        for name, rows in results.main.groups.items()
+        for label, row in rows.items()
+        if row.fmr and row.fmr.value
+    ]
+    if worst := max(groups, default=None):
+        text += f' Where both people have {worst[1]} "{worst[2]}", {percent(worst[0])} pass.'
+    if errors.most_exposed_fmr:
+        text += f" One person in a hundred is mistaken for a stranger in {percent(errors.most_exposed_fmr)} or more."
+    if target is None:
+        return "unknown", text
+    if errors.fmr.low > _FMR_TOLERANCE * target:
+        return "exposed", f"{text} Calibrate the threshold again, on people like these."
+    if worst and worst[0] > _NOTABLE_GAP * target:
+        return "limited", text
+    if errors.fmr.value > _FMR_TOLERANCE * target:
+        return "unknown", f"{text} These people are too few to tell whether the threshold is too lax."
+    return "holds", text
+
+
+def _client(results: Results) -> tuple[Level, str]:
+    guess = results.main.inversion.no_template.passes_protected.value
+    return "exposed" if guess > _EASY_GUESS else "limited", (
+        "With the site key and a verify token, they can test whether an id is enrolled and make a limited number of "
+        f"attempts. A face picked to resemble many passed as {percent(guess)} of those tried; a stranger's passes as "
+        f"{percent(results.main.worst_errors.fmr.value)}."
+    )
+
+
+def _template_and_key(results: Results) -> tuple[Level, str]:
+    rebuilt, leakage = results.main.inversion.stolen_key, results.leakage
+    passes = max(attack.passes_protected or 0 for attack in rebuilt.attacks.values())
+    text = (
+        f"{percent(rebuilt.best.success.value)} of faces were rebuilt well enough to pass an unprotected system, "
+        f"and {percent(passes)} to pass this one."
+    )
+    attributes = ""
+    if isinstance(leakage, Leakage):
+        right, chance = percent(leakage.mean.stolen_key), percent(leakage.mean.chance)
+        attributes = f" Attributes were guessed right {right} of the time (chance: {chance})."
+    control = results.main.inversion.no_template.best.success.high
+    if _clearly_above(rebuilt.best.success, control) or passes > 0.5:
+        return "exposed", f"{text} No built-in scheme prevents this, so keep keys apart from templates.{attributes}"
+    return "unknown", f"{text} These attacks failed, but one made for this scheme may not.{attributes}"
+
+
+def _cost(results: Results) -> tuple[Level, str]:
+    before, after = results.main.accuracy["unprotected"].eer, results.main.accuracy["stolen_key"].eer
+    if before is None or after is None:
+        return "unknown", "Accuracy cannot be measured: too few people have two samples."
+    text = f"The equal error rate is {percent(after.value)} with protection and {percent(before.value)} without."
+    if after.value < before.value and results.profile.mean_removed:
+        text += " The gain comes from removing the mean face."
+    if (refused := results.main.at_threshold.fnmr) is not None:
+        text += f" At the threshold, {percent(refused.value)} of genuine attempts are refused."
+    if not results.profile.held_out:
+        return "unknown", f"{text} These are the people that the profile was fitted on, so expect worse."
+    return "limited" if after.value - before.value > _NOTABLE_COST else "holds", text
