@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 from faceveil.embeddings import Array, as_matrix
 from faceveil.errors import InputError, InvalidVectorError
 from faceveil.keys.expansion import expand
+from faceveil.schemes.base import Polynomial, Scheme, Scorer
+from faceveil.schemes.codes import dots, quantise
 
 MAX_EXPONENT = 64
 MAX_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True)
-class PolyProtect:
+class PolyProtect(Scheme):
     """The scheme: windows of `m` values that share `overlap` of them, with coefficients within ±`limit`."""
 
     name: ClassVar[str] = "polyprotect"
@@ -59,6 +61,27 @@ class PolyProtect:
         np.put_along_axis(vectors, slot + np.arange(templates.shape[1]), signed, axis=1)
         return vectors
 
+    def search_extras(self, seeds: Array) -> Array:
+        return term_weights(*self.parameters(seeds)).astype(np.float32)
+
+    def search_scorer(self, probes: Array) -> Scorer:
+        each = [self._probe_scorer(probe) for probe in probes]
+        return lambda codes, weights: np.column_stack([score(codes, weights) for score in each])
+
+    def _probe_scorer(self, probe: Array) -> Scorer:
+        terms = power_terms(probe[None], self.m, self.overlap)[0].T.copy()
+        (term_codes, scales), gram = quantise(terms), terms @ terms.T
+
+        def score(codes: Array, weights: Array) -> Array:
+            lengths = np.sqrt(np.maximum(np.vecdot(weights @ gram, weights), 1e-30))
+            return (dots(codes, term_codes) * weights) @ scales / lengths
+
+        return score
+
+    @property
+    def polynomial(self) -> Polynomial:
+        return Polynomial(self.overlap, self.parameters)
+
 
 def polyprotect(vectors: ArrayLike, coefficients: ArrayLike, exponents: ArrayLike, overlap: int) -> Array:
     """The paper's map and nothing else: (n, d) to (n, k), or (d,) to (k,).
@@ -93,6 +116,20 @@ def windows(vectors: Array, m: int, overlap: int) -> Array:
     if padding := (output_dimension(dimension, m, overlap) - 1) * step + m - dimension:
         vectors = np.pad(vectors, ((0, 0), (0, padding)))
     return sliding_window_view(vectors, m, axis=1)[:, ::step]
+
+
+def power_terms(vectors: Array, m: int, overlap: int) -> Array:
+    """(n, k, m * m): each slot to each power. Under any key, a template is a weighted sum of these."""
+    slots = windows(vectors, m, overlap)[..., None]
+    return np.cumprod(np.repeat(slots, m, axis=3), axis=3).reshape(len(vectors), -1, m * m)
+
+
+def term_weights(coefficients: Array, exponents: Array) -> Array:
+    """(..., m) parameters as (..., m * m) weights on the `power_terms`."""
+    m = exponents.shape[-1]
+    weights = np.zeros((*exponents.shape[:-1], m * m))
+    np.put_along_axis(weights, m * np.arange(m) + exponents - 1, coefficients, axis=-1)
+    return weights
 
 
 def _evaluate(vectors: Array, coefficients: Array, exponents: Array, overlap: int) -> Array:

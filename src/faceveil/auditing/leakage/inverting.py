@@ -10,7 +10,7 @@ import numpy as np
 
 from faceveil.auditing.leakage.classifiers import Lesson, kernel
 from faceveil.embeddings import Array, unit
-from faceveil.fitting.erasers.components import leading, single
+from faceveil.erase.components import leading, single
 
 _VARIANCE_KEPT = 0.995
 _MAX_COMPONENTS = 160
@@ -19,7 +19,7 @@ _POOLED_ROWS_PER_COMPONENT = 4
 _STEPS = 4
 
 
-class Inverter:
+class PreimageSearch:
     """Works in the leading components of some faces, and of what the eraser makes of them."""
 
     def __init__(self, faces: Array, erase: Callable[[Array], Array]) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 from faceveil._runtime.forks import PerProcess
 from faceveil._runtime.parallel import map_threads
 from faceveil.client.protector import Unwrapped, unwrapped
-from faceveil.client.search.chunks import Chunk, append, is_full, quantise, without
+from faceveil.client.search.chunks import Chunk, append, is_full, without
 from faceveil.embeddings import Array
 from faceveil.keys.expansion import scheme_seeds
 from faceveil.keys.site_key import KeyWrapper
+from faceveil.schemes.codes import quantise
 from faceveil.schemes.rotation import unrotate
 from faceveil.vault import Changes, Moment, Vault
 

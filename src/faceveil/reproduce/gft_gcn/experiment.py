@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from faceveil.embeddings import Array, unit
-from faceveil.fitting.diffusion import fit_diffusion
-from faceveil.fitting.diffusion_losses import LossWeights
+from faceveil.fitting.diffusion import LossWeights, fit_diffusion
 from faceveil.fitting.mesh.gcn import fit_gcn, fit_plain
 from faceveil.keys.expansion import SEED_BYTES
 from faceveil.metrics import eer
@@ -26,7 +25,9 @@ LOSS_ABLATIONS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class Workload:
+    """How much is simulated, trained and attacked."""
+
     people: int  # simulated, where the user gives no scans
     scans: int
     keys: int  # protected scores are pooled over this many
@@ -44,8 +45,8 @@ class Settings:
         return min(self.coefficients), min(self.steps, key=lambda steps: abs(steps - paper.BEST_STEPS))
 
 
-QUICK = Settings(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
-FULL = Settings(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
+QUICK = Workload(people=200, scans=6, keys=2, gcn_epochs=10, diffusion_epochs=3, victims=25, attack_steps=10)
+FULL = Workload(people=500, scans=20, keys=8, gcn_epochs=30, diffusion_epochs=8, victims=100, attack_steps=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Task(NamedTuple):
     gcn: bool
 
 
-def run_task(data: Data, settings: Settings, task: Task) -> dict[str, Any]:
+def run_task(data: Data, settings: Workload, task: Task) -> dict[str, Any]:
     """The results by T, as text; "0" is before protection."""
     features = [part[:, : task.coefficients] for part in data.features]
     seen = features[0], data.codes[0], features[1], data.codes[1]
@@ -84,7 +85,7 @@ def run_task(data: Data, settings: Settings, task: Task) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False)
 class _Trial:
     data: Data
-    settings: Settings
+    settings: Workload
     training: Array  # (n, d) embeddings
     validation: Array
     test: Array
