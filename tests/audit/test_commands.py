@@ -46,7 +46,7 @@ def ran(monkeypatch):
             tasks_run.append(task)
             yield function(task)
 
-    monkeypatch.setattr("faceveil.reproduce.grid.map_tasks", in_this_process)
+    monkeypatch.setattr("faceveil.reproduce.output.map_tasks", in_this_process)
     return tasks_run
 
 

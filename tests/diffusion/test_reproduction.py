@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score, mutual_info_score
 from faceveil.errors import CalibrationError
 from faceveil.fitting.mesh.morphable import load_morphable
 from faceveil.fitting.mesh.simulator import Conditions, scan_files
-from faceveil.reproduce.gft_gcn import experiment, privacy, run
-from faceveil.reproduce.gft_gcn.pairs import Scores, accuracy, balanced_pairs, best_threshold, f1
+from faceveil.reproduce.gft_gcn import experiment, measures, run
+from faceveil.reproduce.gft_gcn.measures import Scores, accuracy, balanced_pairs, best_threshold, f1
 
 scores = st.lists(st.integers(-10, 10).map(lambda tenths: tenths / 10), min_size=1, max_size=12).map(np.array)
 
@@ -48,7 +48,7 @@ def test_the_threshold_comes_from_the_validation_people_alone():
 
 def test_information_measures_tell_a_copy_from_an_unrelated_vector():
     first, second = np.random.default_rng(0).normal(size=(2, 1, 4000))
-    copy, unrelated = privacy.information(first, first), privacy.information(first, second)
+    copy, unrelated = measures.information(first, first), measures.information(first, second)
     assert copy["mutual_information"] == pytest.approx(copy["entropy_before"])
     assert (copy["loss"], copy["preservation"]) == pytest.approx((0, 1), abs=1e-5)
     table = np.histogram2d(first[0], second[0], 50)[0].astype(int)

@@ -11,7 +11,7 @@ from faceveil.embeddings import unit
 def in_this_process():
     """Worker processes are tested elsewhere, and each would import scikit-learn again."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("faceveil.auditing.leakage.section", "faceveil.reproduce.grid"):
+        for module in ("faceveil.auditing.leakage.section", "faceveil.reproduce.output"):
             patch.setattr(f"{module}.map_tasks", lambda function, tasks, scheduler: map(function, tasks))
         yield
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from faceveil.embeddings import Array
 from faceveil.errors import InputError
+from faceveil.metrics.verification import as_scores
 
 _MAX_BINS = 200
 _NEAR_EVEN = 1.1  # odds at which D(s) is about 0.05
@@ -62,7 +63,7 @@ def score_linkability(
     `bins` asks for that many bins of equal width. By default the bins hold equal shares of the scores and their
     number grows with the sample, which has less bias and does not depend on the score's scale.
     """
-    same, other = _scores(mated, "mated"), _scores(non_mated, "non_mated")
+    same, other = as_scores(mated, "mated").astype(float), as_scores(non_mated, "non_mated").astype(float)
     if not 0 < omega < np.inf or (bins is not None and bins < 1):
         raise InputError(f"omega and bins must be positive, but are {omega} and {bins}.")
     if bins is None:
@@ -93,10 +94,3 @@ def _equal_share_edges(same: Array, other: Array) -> Array:
     ties = inner[np.searchsorted(pooled, inner, "right") - np.searchsorted(pooled, inner, "left") > 1]
     above = np.nextafter([*ties, same.max(), other.max()], np.inf)
     return np.unique(np.concatenate([[same.min(), other.min()], inner, above]))
-
-
-def _scores(values: ArrayLike, name: str) -> Array:
-    scores = np.asarray(values, dtype=np.float64).ravel()
-    if not len(scores) or not np.isfinite(scores).all():
-        raise InputError(f"'{name}' must hold at least one score, and only finite ones.")
-    return scores

@@ -1,22 +1,30 @@
 """The folder that a reproduction fills: tables, figures, a page that shows them all, and finished tasks."""
 
 import csv
+import dataclasses
+import hashlib
 import io
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from faceveil._runtime.files import PathLike, staged, write_bytes
-from faceveil._runtime.parallel import Scheduler
+from faceveil._runtime.parallel import Scheduler, map_tasks
 from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.progress import progress
 from faceveil.inputs import escape_formula
-from faceveil.reproduce.grid import run_grid, to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
+Json = dict[str, Any]  # a result on its way to the disk, or back from it
 
 
 class Output:
@@ -28,11 +36,21 @@ class Output:
         self._blocks = [f"# {title}"]
 
     def grid(self, description: str, function: Callable[[T], Any], tasks: Iterable[T]) -> list[Any]:
-        """`function(task)` for each task, in parallel and resumably. Results must be JSON or NumPy values.
+        """`function(task)` for each task, in parallel, as JSON gives it back. An interrupted run carries on.
 
-        Bind data and settings with functools.partial, or put them in the task.
+        Bind data and settings with functools.partial, or put them in the task. A result is filed under a hash of
+        the function, its bound arguments and the task, so other data or settings never pick up an old one.
         """
-        return run_grid(function, tasks, self.folder / "finished", description, self.scheduler)
+        tasks = list(tasks)
+        common = _fingerprint(version("faceveil"), function)
+        paths = [self.folder / "finished" / f"{_fingerprint(common, task)}.json" for task in tasks]
+        waiting = {path: task for path, task in zip(paths, tasks, strict=True) if not path.exists()}
+        if waiting:
+            with progress(description, len(waiting)) as advance:
+                for path, result in zip(waiting, map_tasks(function, waiting.values(), self.scheduler), strict=True):
+                    write_bytes(path, _to_json(result))
+                    advance(1)
+        return [json.loads(path.read_bytes()) for path in paths]
 
     def text(self, paragraph: str) -> None:
         self._blocks.append(shown(paragraph))
@@ -67,13 +85,44 @@ class Output:
                 figure.savefig(draft, format="png", dpi=130)
         self._blocks += [f"## {title}", f"![{title}]({name}.png)"]
 
-    def finish(self, results: dict[str, Any]) -> str:
+    def finish(self, results: Json) -> str:
         """Writes results.json and results.md, and returns the page's text for the terminal."""
         page = "\n\n".join(self._blocks) + "\n"
-        write_bytes(self.folder / "results.json", to_json(results))
+        write_bytes(self.folder / "results.json", _to_json(results))
         write_bytes(self.folder / "results.md", page.encode())
         return page
 
 
 def _not_markup(cell: str) -> str:
     return re.sub(r"([\\|<\[`*])", r"\\\1", shown(" ".join(cell.split())))
+
+
+def _to_json(value: Any) -> bytes:
+    """JSON, with NumPy's arrays and numbers as lists and numbers."""
+    return json.dumps(value, indent=1, default=lambda array: array.tolist()).encode()
+
+
+def _fingerprint(*values: object) -> str:
+    """A hash of the content of arrays, dataclasses, containers, scalars, functions and partials."""
+    digest = hashlib.sha256()
+    for part in _parts(values):
+        digest.update(len(part).to_bytes(8, "little") + part)
+    return digest.hexdigest()[:32]
+
+
+def _parts(value: Any) -> Iterator[bytes]:
+    if isinstance(value, np.ndarray):
+        yield f"{value.dtype.str}{value.shape}".encode()
+        yield value.tobytes()
+    elif isinstance(value, partial):
+        yield from _parts((value.func, value.args, value.keywords))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from _parts((type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]))
+    elif isinstance(value, Mapping):
+        yield from _parts(list(value.items()))
+    elif isinstance(value, list | tuple):
+        yield f"{len(value)} items".encode()
+        for item in value:
+            yield from _parts(item)
+    else:
+        yield (f"{value.__module__}.{value.__qualname__}" if hasattr(value, "__qualname__") else repr(value)).encode()

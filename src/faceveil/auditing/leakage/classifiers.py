@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from faceveil.auditing.attacks.search import directions
 from faceveil.embeddings import Array
 from faceveil.erase.components import principal_axes, single
 
@@ -84,7 +85,7 @@ def kernel(lesson: Lesson, targets: Array) -> Array:
     from scipy.linalg import cho_factor, cho_solve
 
     # Distances are taken between directions, since a row's length says little and would swamp them.
-    known, unknown = _directions(lesson.rows), _directions(targets)
+    known, unknown = directions(lesson.rows), directions(targets)
     gram = np.exp(2 * (known @ known.T) - 2)
     gram[np.diag_indices_from(gram)] += _RIDGE / lesson.weights
     factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
@@ -118,7 +119,7 @@ def trees(lesson: Lesson, targets: Array) -> Array:
 def neighbours(lesson: Lesson, targets: Array) -> Array:
     """Votes of the nearest rows by cosine, the nearer counting for more."""
     # KNeighborsClassifier takes no row weights and twice as long, and found up to 0.5 points less.
-    similarity = _directions(targets) @ _directions(lesson.rows).T
+    similarity = directions(targets) @ directions(lesson.rows).T
     count = min(_NEIGHBOURS, len(lesson.rows) - 1)
     edge = np.partition(similarity, -count - 1, axis=1)[:, -count - 1, None]
     votes = np.maximum(similarity - edge, 0) @ (lesson.one_hot * lesson.weights[:, None])
@@ -132,10 +133,6 @@ CLASSIFIERS: dict[str, Attacker] = {
     "trees": trees,
     "neighbours": neighbours,
 }
-
-
-def _directions(rows: Array) -> Array:
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
 
 
 def _fitted(model: Any, lesson: Lesson) -> Any:

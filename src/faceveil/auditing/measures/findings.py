@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from faceveil._runtime.parallel import map_threads
@@ -96,6 +95,8 @@ def measure(
 
 
 def _run(jobs: dict[str, Callable[[], Any]], pipeline: Pipeline) -> dict[str, Any]:
+    from sklearn.exceptions import ConvergenceWarning  # slow to import, and the plots need only the records
+
     # A researcher's object need not be safe to call from two threads. Otherwise the jobs fill the cores, not BLAS.
     alone = pipeline.kind == "own"
     with threadpool_limits(None if alone else 1), warnings.catch_warnings():

@@ -45,6 +45,10 @@ class Results:
     comparison: list[Findings]
     notes: list[str]
 
+    @property
+    def keyed_leakage(self) -> float | None:
+        return self.leakage.mean.stolen_key if isinstance(self.leakage, Leakage) else None
+
 
 def data_notes(people: Embeddings, findings: Findings, background: int) -> list[str]:
     accuracy = findings.accuracy["stolen_key"]

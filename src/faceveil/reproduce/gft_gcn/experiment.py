@@ -13,9 +13,8 @@ from faceveil.fitting.diffusion import LossWeights, fit_diffusion
 from faceveil.fitting.mesh.gcn import fit_gcn, fit_plain
 from faceveil.keys.expansion import SEED_BYTES
 from faceveil.metrics import eer
-from faceveil.reproduce.gft_gcn import paper, privacy
-from faceveil.reproduce.gft_gcn.pairs import Pairs, Scores, accuracy, pooled
-from faceveil.reproduce.gft_gcn.timing import cpu_seconds
+from faceveil.reproduce.gft_gcn import measures, paper
+from faceveil.reproduce.gft_gcn.measures import Pairs, Scores, accuracy, cpu_seconds, pooled
 from faceveil.schemes.diffusion import Diffusion, widen
 
 LOSS_ABLATIONS = {
@@ -99,7 +98,7 @@ class _Trial:
     def unprotected(self) -> dict[str, Any]:
         pairs = self.data.test_pairs
         rates = accuracy(self.data.validation_pairs.scores(self.validation), pairs.scores(self.test))
-        return rates | {"correlations": privacy.correlations(pairs, self.test)}
+        return rates | {"correlations": measures.correlations(pairs, self.test)}
 
     def protected(self, scheme: Diffusion) -> dict[str, Any]:
         """With everyone under one key, which is how an impostor who claims a person's key is scored."""
@@ -118,9 +117,9 @@ class _Trial:
         pairs, key = self.data.test_pairs, self._seeds(0)[:1]
         first, second = self._under_own_keys(scheme)
         return {
-            "correlations": privacy.correlations(pairs, scheme.apply(self.test, key)),
-            "two_key_correlations": privacy.correlations(pairs, first, second),
-            "information": privacy.information(widen(self.test, scheme.copies), first),
+            "correlations": measures.correlations(pairs, scheme.apply(self.test, key)),
+            "two_key_correlations": measures.correlations(pairs, first, second),
+            "information": measures.information(widen(self.test, scheme.copies), first),
             "seconds": cpu_seconds(lambda: scheme.apply(self.test[:1], key)),
         }
 
@@ -128,7 +127,7 @@ class _Trial:
         generator, levels = np.random.default_rng(self.settings.seed), (*paper.ATTACK_THRESHOLDS, threshold)
         start, steps = self.training.mean(axis=0), self.settings.attack_steps
         rates = [
-            privacy.attack_success(
+            measures.attack_success(
                 scheme, generator.permutation(self.test)[: self.settings.victims], start, seeds, levels, steps
             )
             for seeds in np.stack([self._seeds(0), self._seeds(1)], axis=1)

@@ -8,7 +8,7 @@ from faceveil.embedders.mesh.preview import shade
 from faceveil.embedders.mesh.spectral import rebuild
 from faceveil.embedders.mesh.surface import Mesh, lengths
 from faceveil.reproduce.gft_gcn import paper
-from faceveil.reproduce.gft_gcn.pairs import DISTANCE_EDGES
+from faceveil.reproduce.gft_gcn.measures import DISTANCE_EDGES
 from faceveil.reproduce.gft_gcn.tables import Grid, protected_cells
 from faceveil.reproduce.output import Output
 

@@ -11,9 +11,8 @@ from faceveil.fitting.mesh.morphable import Morphable
 from faceveil.fitting.mesh.simulator import Conditions, scan_files
 from faceveil.reproduce.gft_gcn.experiment import Data, Task, Workload, run_task
 from faceveil.reproduce.gft_gcn.figures import draw_figures
-from faceveil.reproduce.gft_gcn.pairs import balanced_pairs
+from faceveil.reproduce.gft_gcn.measures import balanced_pairs, scan_stages
 from faceveil.reproduce.gft_gcn.tables import Grid, write_tables
-from faceveil.reproduce.gft_gcn.timing import scan_stages
 from faceveil.reproduce.output import Output
 
 TITLE = "GFT-GCN on unseen people"

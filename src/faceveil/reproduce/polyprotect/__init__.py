@@ -6,8 +6,7 @@ from faceveil._runtime.files import PathLike
 from faceveil._runtime.parallel import Scheduler
 from faceveil.auditing.measures.cohort import checked_people
 from faceveil.embeddings import Embeddings
-from faceveil.reproduce.grid import Json
-from faceveil.reproduce.output import Output
+from faceveil.reproduce.output import Json, Output
 from faceveil.reproduce.polyprotect import figures, tables
 from faceveil.reproduce.polyprotect.experiments import EXPERIMENTS, experiment
 from faceveil.reproduce.polyprotect.paper import OVERLAPS

@@ -16,7 +16,7 @@ from faceveil.auditing.measures.pipelines import Pipeline, published_polyprotect
 from faceveil.auditing.measures.records import as_json
 from faceveil.embeddings import Embeddings
 from faceveil.metrics.linkability import dsys, score_linkability
-from faceveil.reproduce.grid import Json
+from faceveil.reproduce.output import Json
 
 _TARGETS = 380  # as many as the paper inverts
 _COPIES = 10

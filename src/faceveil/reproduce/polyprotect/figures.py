@@ -10,8 +10,7 @@ from faceveil.auditing.measures.inversion import TEMPLATE_COUNTS
 from faceveil.auditing.measures.pipelines import PUBLISHED_OVERLAP
 from faceveil.auditing.report.plots import draw_linkability
 from faceveil.metrics.linkability import Linkability
-from faceveil.reproduce.grid import Json
-from faceveil.reproduce.output import Output
+from faceveil.reproduce.output import Json, Output
 from faceveil.reproduce.polyprotect.paper import OVERLAPS
 
 if TYPE_CHECKING:

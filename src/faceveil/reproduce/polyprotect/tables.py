@@ -2,8 +2,7 @@
 
 from faceveil._runtime.text import decimal, percent
 from faceveil.auditing.measures.records import FMRS
-from faceveil.reproduce.grid import Json
-from faceveil.reproduce.output import Output
+from faceveil.reproduce.output import Json, Output
 from faceveil.reproduce.polyprotect import paper
 
 _PAPER_COLUMNS = [f"Paper: {system}" for system in paper.SYSTEMS]
