@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import faceveil as fv
-from faceveil.cli.output import percent, table
+from faceveil._runtime.text import percent, table
 from faceveil.embeddings import unit
 from faceveil.fitting.thresholds import trial_keys
 from faceveil.metrics.pairs import pair_scores

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import faceveil as fv
-from faceveil.cli.output import percent, table
+from faceveil._runtime.text import percent, table
 from faceveil.embedders.mesh import load_model
 from faceveil.embeddings import unit
 from faceveil.fitting.mesh.faces import simulate_faces, simulated_set

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import faceveil as fv
-from faceveil.cli.output import percent, table
+from faceveil._runtime.text import percent, table
 from faceveil.embeddings import unit
 
 # FairFace is balanced by ethnicity and includes children, on whom the model does worst: 0.1% there would turn away

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from faceveil._runtime.paths import HIDDEN, secret_kind
+from faceveil._runtime.paths import secret_kind
+from faceveil._runtime.text import HIDDEN
 from faceveil.errors import DimensionError, InputError, InvalidVectorError
 
 Array = NDArray[Any]

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import faceveil as fv
-from faceveil._runtime.paths import concealed, file_path, os_text, quoted, shown
+from faceveil._runtime.paths import concealed, file_path, quoted
+from faceveil._runtime.text import os_text, shown
 
 ORDINARY = [
     *("-", ".", "0.5", "1,2", "007", "[1].csv", "[2024] staff, (old).csv", "2024-01-05_12.30.csv", "12.30.45"),

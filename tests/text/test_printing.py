@@ -12,7 +12,8 @@ import pytest
 
 import faceveil as fv
 from faceveil._runtime import progress
-from faceveil.cli.output import note, table
+from faceveil._runtime.text import table
+from faceveil.cli.output import note
 from faceveil.cli.streams import plain_streams
 from faceveil.reproduce.output import Output
 

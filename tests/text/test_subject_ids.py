@@ -1,7 +1,7 @@
 import pytest
 
 import faceveil as fv
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import shown
 from faceveil.embeddings import new_subject_id, subject_fault, subject_id
 
 HIDDEN = [*range(0x202A, 0x202F), *range(0x2066, 0x206A), 0x2028, 0x2029, 0xAD, 0x200B, 0x200D, 0x200F, 0xFEFF, 0xE0041]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO, TypeVar
 
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import shown
 
 T = TypeVar("T")
 

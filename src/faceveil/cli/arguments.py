@@ -9,7 +9,8 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from faceveil._runtime.paths import content_kind, file_path, os_text
+from faceveil._runtime.paths import content_kind, file_path
+from faceveil._runtime.text import os_text
 from faceveil.errors import InputError
 
 # Each may hold a path or something else, and is checked where it is used.

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from faceveil._runtime.text import percent, table
 from faceveil.cli.faces import SubjectArgument, read_faces
 from faceveil.cli.options import Source, rate, with_site, with_source
-from faceveil.cli.output import JsonOption, emit, note, percent, table
+from faceveil.cli.output import JsonOption, emit, note
 from faceveil.client import DEFAULT_FPIR
 from faceveil.keys.expansion import Key
 from faceveil.site import Site

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from faceveil._runtime.paths import shown
-from faceveil._runtime.text import percent as percent
-from faceveil._runtime.text import table as table
+from faceveil._runtime.text import shown
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

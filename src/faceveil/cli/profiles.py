@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import percent, shown
 from faceveil.cli.options import DEFAULT_SITE, KeyOption, SiteOption, Source, VaultOption, rate, with_site, with_source
-from faceveil.cli.output import JsonOption, emit, percent
+from faceveil.cli.output import JsonOption, emit
 from faceveil.erase import ERASERS
 from faceveil.errors import InputError
 from faceveil.fitting import profiles

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
+from faceveil._runtime.text import table
 from faceveil.api.cosine import COSINE
 from faceveil.cli.faces import SubjectArgument
 from faceveil.cli.options import group, with_host, with_site
-from faceveil.cli.output import JsonOption, emit, note, table
+from faceveil.cli.output import JsonOption, emit, note
 from faceveil.embeddings import subject_id
 from faceveil.errors import require
 from faceveil.server import tokens

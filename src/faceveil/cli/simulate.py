@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import shown
 from faceveil.cli.output import JsonOption, emit
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TextIO
 
-from faceveil._runtime.paths import concealed, content_kind, shown, stand_in
+from faceveil._runtime.paths import concealed, content_kind, stand_in
+from faceveil._runtime.text import shown
 from faceveil.errors import StorageError
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import percent, shown, table
 from faceveil.cli.options import SchedulerOption, rate
-from faceveil.cli.output import JsonOption, emit, note, percent, table
+from faceveil.cli.output import JsonOption, emit, note
 
 _ROWS = {
     "shipped": "the shipped model",

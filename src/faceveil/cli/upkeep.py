@@ -5,8 +5,9 @@ from dataclasses import asdict
 
 import typer
 
+from faceveil._runtime.text import table
 from faceveil.cli.options import with_site
-from faceveil.cli.output import JsonOption, emit, note, table
+from faceveil.cli.output import JsonOption, emit, note
 from faceveil.errors import DamageWarning
 from faceveil.site import Site
 from faceveil.vault import Enrolment

@@ -10,8 +10,9 @@ import numpy as np
 
 from faceveil._runtime.files import PathLike
 from faceveil._runtime.parallel import Scheduler
-from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.paths import file_path
 from faceveil._runtime.progress import track
+from faceveil._runtime.text import shown
 from faceveil.embedders.captures import Capture, Failure, is_scan, list_folder
 from faceveil.embedders.models import Model, load_model, remember
 from faceveil.embedders.resuming import SavedVectors, capture_key

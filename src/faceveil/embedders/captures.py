@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faceveil._runtime.files import PathLike
-from faceveil._runtime.paths import os_text, shown
+from faceveil._runtime.text import os_text, shown
 from faceveil.embedders import mesh
 from faceveil.embeddings import subject_id
 from faceveil.errors import CaptureCode, CaptureError, InputError

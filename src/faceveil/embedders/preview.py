@@ -7,8 +7,8 @@ from pathlib import Path
 
 from faceveil._runtime.files import staged
 from faceveil._runtime.parallel import map_tasks
-from faceveil._runtime.paths import shown
 from faceveil._runtime.progress import track
+from faceveil._runtime.text import shown
 from faceveil.embedders.batch import Sources, plan
 from faceveil.embedders.captures import Failure, read_capture
 from faceveil.embedders.models import load_model

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from faceveil._runtime.parallel import Scheduler, cores, in_groups, map_tasks
-from faceveil._runtime.paths import shown
+from faceveil._runtime.text import shown
 from faceveil.embedders.captures import is_capture, is_scan, read_capture
 from faceveil.embedders.models import Model, load_model
 from faceveil.embeddings import Array, vector_faults

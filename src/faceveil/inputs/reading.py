@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from faceveil._runtime.files import PathLike
-from faceveil._runtime.paths import file_path, quoted, shown
+from faceveil._runtime.paths import file_path, quoted
 from faceveil._runtime.progress import progress
+from faceveil._runtime.text import shown
 from faceveil.embeddings import MAX_DIMENSION, Embeddings
 from faceveil.errors import InputError
 from faceveil.inputs.arrays import read_npy, read_npz

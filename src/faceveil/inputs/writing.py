@@ -11,8 +11,9 @@ import numpy as np
 
 from faceveil._runtime.files import PathLike, staged
 from faceveil._runtime.parallel import map_threads
-from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.paths import file_path
 from faceveil._runtime.progress import track
+from faceveil._runtime.text import shown
 from faceveil.embeddings import Array, Embeddings, check_embeddings
 from faceveil.errors import InputError
 from faceveil.inputs import names

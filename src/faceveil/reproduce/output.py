@@ -16,8 +16,9 @@ import numpy as np
 
 from faceveil._runtime.files import PathLike, staged, write_bytes
 from faceveil._runtime.parallel import Scheduler, map_tasks
-from faceveil._runtime.paths import file_path, shown
+from faceveil._runtime.paths import file_path
 from faceveil._runtime.progress import progress
+from faceveil._runtime.text import shown
 from faceveil.inputs import escape_formula
 
 if TYPE_CHECKING:

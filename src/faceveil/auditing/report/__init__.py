@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from faceveil._runtime.files import PathLike, write_bytes
-from faceveil._runtime.paths import file_path, shown
-from faceveil._runtime.text import table
+from faceveil._runtime.paths import file_path
+from faceveil._runtime.text import shown, table
 from faceveil.auditing.measures.accuracy import ScoreSample
 from faceveil.auditing.measures.records import as_json
 from faceveil.auditing.report import tables

@@ -6,9 +6,8 @@ import numpy as np
 
 from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.progress import track
-from faceveil.client.search.chunks import Chunk, cut
 from faceveil.client.search.gallery import Gallery, check_top
-from faceveil.client.search.index import Index
+from faceveil.client.search.index import Chunk, Index, cut
 from faceveil.client.search.results import Duplicate
 from faceveil.embeddings import Array, unit
 from faceveil.errors import report_damage

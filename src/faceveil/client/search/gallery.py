@@ -8,8 +8,7 @@ from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.paths import quoted
 from faceveil._runtime.progress import track
 from faceveil.client.protector import Protector, Unwrapped, unwrapped
-from faceveil.client.search.chunks import Chunk, cut
-from faceveil.client.search.index import Index
+from faceveil.client.search.index import Chunk, Index, cut
 from faceveil.client.search.results import Candidate
 from faceveil.embeddings import Array
 from faceveil.errors import InputError, report_damage

@@ -12,8 +12,9 @@ import safetensors.numpy
 
 from faceveil._runtime import files
 from faceveil._runtime.parallel import Scheduler, cores, map_tasks
-from faceveil._runtime.paths import file_path, os_text
+from faceveil._runtime.paths import file_path
 from faceveil._runtime.progress import progress
+from faceveil._runtime.text import os_text
 from faceveil.embedders import mesh
 from faceveil.embedders.mesh.alignment import align
 from faceveil.embedders.mesh.formats.ply import write_ply

@@ -9,7 +9,6 @@ import pytest
 
 import faceveil as fv
 from tests.points import killed, overlapped
-from tests.vault.rig import new_location, postgres  # noqa: F401
 
 
 @pytest.fixture
@@ -21,7 +20,7 @@ def site(profile, people, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_killed_init_can_be_run_again_even_with_other_data(kind, new_location, profile, people, tmp_path):  # noqa: F811
+def test_a_killed_init_can_be_run_again_even_with_other_data(kind, new_location, profile, people, tmp_path):
     other = fv.fit(people, center=profile.mean is None)
     for point in count(0, 1 if kind == "sqlite" else 5):
         places = {"vault": new_location(kind), "key": tmp_path / f"{point}.key"} if kind == "postgresql" else {}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import faceveil as fv
-from faceveil.client.search import chunks, index
+from faceveil.client.search import index
 from faceveil.profile.calibration import Calibration
 
 KEY = fv.Key(bytes(32))
@@ -27,7 +27,7 @@ def names(candidates):
 @pytest.mark.parametrize("kind", ["real-like", "full-rank", "bunched", "sparse"])
 @pytest.mark.parametrize("scheme", [{}, {"scheme": fv.PolyProtect()}, {"scheme": fv.PolyProtect(7, 2, 100)}])
 def test_the_top_five_are_those_of_an_exact_search(kind, scheme, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "_CHUNK_ROWS", 512)
+    monkeypatch.setattr(index, "_CHUNK_ROWS", 512)
     random, faces = np.random.default_rng(0), fv.synthetic_people(2020, 1, 100).vectors
     noise = random.normal(size=faces.shape)
     vectors = {"real-like": faces, "full-rank": noise, "bunched": faces + 0.5, "sparse": noise**5}[kind]
