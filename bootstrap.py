@@ -83,7 +83,7 @@ def compile_modules(environment: Path) -> None:
 
 def run_tests(environment: Path, words: list[str]) -> int:
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # the tests already fill every core
-    count_cores = [python_in(environment), "-c", "from faceveil.parallel import cores; print(cores())"]
+    count_cores = [python_in(environment), "-c", "from faceveil._runtime.parallel.quota import cores; print(cores())"]
     # Left alone, pytest would start a process for each of the host's cores, whatever a container's quota.
     os.environ.setdefault("PYTEST_XDIST_AUTO_NUM_WORKERS", subprocess.check_output(count_cores, text=True).strip())
     return subprocess.call([python_in(environment), "-m", "pytest", "--numprocesses=auto", *words], cwd=ROOT)

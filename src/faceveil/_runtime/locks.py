@@ -31,8 +31,8 @@ else:
 
 
 @contextmanager
-def locked(path: Path, seconds: float = 0) -> Iterator[bool]:
-    """Yields whether the lock came free within `seconds`."""
+def locked(path: Path, seconds: float = 0, *, keep: bool = False) -> Iterator[bool]:
+    """Yields whether the lock came free within `seconds`. With `keep` its file stays, so the next use is quicker."""
     deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
     while (descriptor := _try(path)) is None:
         if time.monotonic() >= deadline:
@@ -43,8 +43,9 @@ def locked(path: Path, seconds: float = 0) -> Iterator[bool]:
     try:
         yield True
     finally:
-        with suppress(OSError):
-            path.unlink()
+        if not keep:
+            with suppress(OSError):
+                path.unlink()
         _hold(descriptor, False)  # closing alone would leave it with a child that was forked meanwhile
         os.close(descriptor)
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic.json_schema import models_json_schema
 from starlette.types import ASGIApp
 
 from faceveil import __version__
@@ -24,9 +24,6 @@ from faceveil.server.metrics import Metrics
 from faceveil.server.operations import OPERATIONS
 from faceveil.server.service import Service
 
-_SCHEMA = "#/components/schemas/{model}"
-_BEARER = {"type": "http", "scheme": "bearer", "description": "A token from faceveil token create."}
-
 
 class _Application(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
@@ -34,13 +31,20 @@ class _Application(FastAPI):
         return EchoCallId(super().build_middleware_stack())
 
     def openapi(self) -> dict[str, Any]:
-        """With the bodies and the token that the guard reads, of which FastAPI knows nothing."""
-        description = super().openapi()
-        bodies: Any = [(operation.body, "validation") for operation in OPERATIONS if operation.body]
-        schemas = models_json_schema(bodies, ref_template=_SCHEMA)[1]["$defs"]
-        description["components"]["schemas"].update(schemas)
-        description["components"]["securitySchemes"] = {"HTTPBearer": _BEARER}
-        return description
+        """Each operation is described by its own signature, though only its guard is ever routed to."""
+        if self.openapi_schema is None:
+            self.openapi_schema = self._described()
+        return self.openapi_schema
+
+    def _described(self) -> dict[str, Any]:
+        described = APIRouter(prefix=API, responses=refusals.DESCRIBED)
+        for one in OPERATIONS:
+            about = f"{one.run.__doc__} Scope: {one.scope}."
+            described.add_api_route(
+                f"/{one.name}", one.run, methods=[one.method], operation_id=one.name, description=about
+            )
+        routes = [*described.routes, *self.routes]
+        return get_openapi(title=self.title, version=self.version, summary=self.summary, routes=routes)
 
 
 def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> FastAPI:
@@ -63,21 +67,8 @@ def create_app(vault: PathLike, key: StorageKey, limit: Limit | None = None) -> 
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     for operation in OPERATIONS:
-        described: dict[str, Any] = {"security": [{"HTTPBearer": []}]}
-        if operation.body:
-            schema = {"$ref": _SCHEMA.format(model=operation.body.__name__)}
-            described["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
-        app.add_api_route(
-            f"{API}/{operation.name}",
-            guarded(operation, service, metrics),
-            methods=["POST" if operation.body else "GET"],
-            name=operation.name,
-            operation_id=operation.name,
-            description=f"{operation.run.__doc__} Scope: {operation.scope}.",
-            response_model=operation.run.__annotations__["return"],
-            responses=refusals.DESCRIBED,
-            openapi_extra=described,
-        )
+        # Without FastAPI's own handling of parameters, which the guard replaces: it would add a fifth to a request.
+        app.add_route(f"{API}/{operation.name}", guarded(operation, service, metrics), [operation.method])
 
     @app.get("/health", operation_id="health")
     async def health() -> Response:

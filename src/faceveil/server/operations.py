@@ -1,7 +1,10 @@
 """What the server does. Each function's signature and docstring become its entry in the OpenAPI description."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
+
+from fastapi import Depends
+from fastapi.security import HTTPBearer
 
 from faceveil._runtime.paths import quoted
 from faceveil.api import messages
@@ -13,6 +16,7 @@ from faceveil.server.service import Call, Lane
 from faceveil.vault import Checkpoint, Entries
 from faceveil.vault.payloads import Decision, Probe, Ticket
 
+Caller = Annotated[Call, Depends(HTTPBearer(description="A token from faceveil token create."))]
 Run = TypeVar("Run", bound=Callable[..., Any])
 
 
@@ -23,6 +27,10 @@ class Operation(NamedTuple):
     max_bytes: int
     body: Any  # the request's model, or None for a GET
     run: Callable[..., Any]
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
 
 
 OPERATIONS: list[Operation] = []
@@ -37,14 +45,14 @@ def _operation(name: str, scope: str, lane: Lane = "read", max_bytes: int = MAX_
 
 
 @_operation("ticket", "verify")
-async def ticket(call: Call, body: messages.SubjectRequest) -> messages.TicketReply:
+async def ticket(call: Caller, body: messages.SubjectRequest) -> messages.TicketReply:
     """The subject's wrapped record key, with which a client protects a probe."""
     found = cast(Ticket, await call.attempt(Attempt(call.secret, body.subject)))
     return messages.TicketReply(key_id=encode(found.key_id), wrapped_key=encode(found.wrapped_key))
 
 
 @_operation("verify", "verify")
-async def verify(call: Call, body: messages.VerifyRequest) -> messages.VerifyReply:
+async def verify(call: Caller, body: messages.VerifyRequest) -> messages.VerifyReply:
     """Compare a protected probe with the subject's template, at the vault's threshold."""
     probe = call.service.matcher.admitted_probe(Probe(body.key_id, body.probe), call.service.dimension)
     decision = cast(Decision, await call.attempt(Attempt(call.secret, body.subject, probe)))
@@ -53,7 +61,7 @@ async def verify(call: Call, body: messages.VerifyRequest) -> messages.VerifyRep
 
 
 @_operation("vault", "verify")
-def vault(call: Call) -> messages.VaultReply:
+def vault(call: Caller) -> messages.VaultReply:
     """The key, profile and threshold that the vault is bound to."""
     found = call.vault.settings()
     return messages.VaultReply(
@@ -65,7 +73,7 @@ def vault(call: Call) -> messages.VaultReply:
 
 
 @_operation("enroll", "enrol", "write")
-def enroll(call: Call, body: messages.TemplateRequest) -> messages.Done:
+def enroll(call: Caller, body: messages.TemplateRequest) -> messages.Done:
     """Enrol one subject, even one who was deleted. Sending the same template again succeeds, and changes nothing."""
     if call.vault.enroll(_new_entries(call, [body]), even_deleted=True).enrolled:
         raise AlreadyEnrolledError(f"{quoted(body.subject)} is already enrolled. Use renew to replace their template.")
@@ -73,7 +81,7 @@ def enroll(call: Call, body: messages.TemplateRequest) -> messages.Done:
 
 
 @_operation("enroll-many", "enrol", "write", MAX_BATCH_BYTES)
-def enroll_many(call: Call, body: messages.BatchRequest) -> messages.BatchReply:
+def enroll_many(call: Caller, body: messages.BatchRequest) -> messages.BatchReply:
     """Enrol the new subjects and store the checkpoint, in one transaction. People who were deleted are skipped."""
     mark = None if body.checkpoint is None else Checkpoint(body.checkpoint.source, body.checkpoint.position)
     skipped = call.vault.enroll(_new_entries(call, body.people), mark, even_deleted=body.even_deleted)
@@ -81,53 +89,53 @@ def enroll_many(call: Call, body: messages.BatchRequest) -> messages.BatchReply:
 
 
 @_operation("enrolled", "enrol", "write", MAX_BATCH_BYTES)
-def enrolled(call: Call, body: messages.EnrolledRequest) -> messages.EnrolledReply:
+def enrolled(call: Caller, body: messages.EnrolledRequest) -> messages.EnrolledReply:
     """Those of the subjects who are enrolled."""
     return messages.EnrolledReply(enrolled=call.vault.enrolled(body.subjects))
 
 
 @_operation("checkpoint", "enrol")
-def checkpoint(call: Call, body: messages.CheckpointRequest) -> messages.CheckpointReply:
+def checkpoint(call: Caller, body: messages.CheckpointRequest) -> messages.CheckpointReply:
     """How many people of a table have been handled; 0 for a new table."""
     return messages.CheckpointReply(position=call.vault.position(body.source))
 
 
 @_operation("renew", "admin", "purge")
-def renew(call: Call, body: messages.RenewRequest) -> messages.Done:
+def renew(call: Caller, body: messages.RenewRequest) -> messages.Done:
     """Replace a subject's template. This lifts a revocation, and clears their failed attempts."""
     call.vault.renew(*_entries(call, [body])[0], store_key=body.store_key)
     return messages.Done()
 
 
 @_operation("renew-many", "admin", "purge", MAX_BATCH_BYTES)
-def renew_many(call: Call, body: messages.RenewManyRequest) -> messages.RenewManyReply:
+def renew_many(call: Caller, body: messages.RenewManyRequest) -> messages.RenewManyReply:
     """Replace the templates of those subjects who are enrolled, not revoked, and do not hold their own key."""
     return messages.RenewManyReply(renewed=call.vault.renew_many(_entries(call, body.people), last=body.last))
 
 
 @_operation("revoke", "admin", "purge")
-def revoke(call: Call, body: messages.SubjectRequest) -> messages.Done:
+def revoke(call: Caller, body: messages.SubjectRequest) -> messages.Done:
     """Destroy a subject's template, and block them until they are renewed."""
     call.vault.revoke(body.subject)
     return messages.Done()
 
 
 @_operation("delete", "admin", "purge")
-def delete(call: Call, body: messages.SubjectRequest) -> messages.Done:
+def delete(call: Caller, body: messages.SubjectRequest) -> messages.Done:
     """Remove a subject's template, key and id."""
     call.vault.delete(body.subject)
     return messages.Done()
 
 
 @_operation("unlock", "admin", "write")
-def unlock(call: Call, body: messages.SubjectRequest) -> messages.Done:
+def unlock(call: Caller, body: messages.SubjectRequest) -> messages.Done:
     """Clear a subject's failed attempts."""
     call.vault.unlock(body.subject)
     return messages.Done()
 
 
 @_operation("list", "admin", "write")
-def list_subjects(call: Call, body: messages.ListRequest) -> messages.ListReply:
+def list_subjects(call: Caller, body: messages.ListRequest) -> messages.ListReply:
     """One page of the subjects, the longest unchanged first. Someone changed meanwhile may come again later."""
     page = call.vault.listing(None if body.cursor is None else (body.cursor.after, body.cursor.until))
     call.log("list", "ok")
@@ -140,7 +148,7 @@ def list_subjects(call: Call, body: messages.ListRequest) -> messages.ListReply:
 
 
 @_operation("threshold", "admin", "write")
-def threshold(call: Call, body: messages.ThresholdRequest) -> messages.Done:
+def threshold(call: Caller, body: messages.ThresholdRequest) -> messages.Done:
     """Change the threshold of every worker. The token also needs the scores permission."""
     if not call.grant.scores:
         raise AccessError("Whoever moves the threshold can work out scores. Use an admin token made with --scores.")

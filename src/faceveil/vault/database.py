@@ -89,6 +89,9 @@ class Database:
         with _gate.inside():
             _writers.get()
             self.engine.dispose()
+            if self.file and self._lock_file.exists():
+                with suppress(StorageError), locked(self._lock_file):
+                    pass  # releasing it removes its file
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -140,7 +143,7 @@ class Database:
             if not lock.acquire(timeout=seconds):
                 raise BusyError(self.name)
             stack.callback(lock.release)
-            if self.file and not stack.enter_context(locked(Path(f"{self.file}-lock"), seconds)):
+            if self.file and not stack.enter_context(locked(self._lock_file, seconds, keep=True)):
                 raise BusyError(self.name)
             yield
 
@@ -164,7 +167,7 @@ class Database:
                 )
             with suppress(InputError):  # another process made it first
                 write_bytes(file, b"", private=True, overwrite=False)
-        self._file_status = file.stat()
+        self._file_status, self._lock_file = file.stat(), Path(f"{file}-lock")
         url = URL.create("sqlite", database=str(file))
         engine = create_engine(url, hide_parameters=True, connect_args={"timeout": LOCK_SECONDS})
         settings = _SQLITE_SETTINGS + (_SQLITE_DURABLE if self._durable else _SQLITE_QUICK)
@@ -173,8 +176,10 @@ class Database:
 
     def _check_file(self) -> None:
         """Open connections would follow a file that was moved away, and miss the one restored in its place."""
+        if self.file is None:
+            return
         with suppress(OSError):
-            if self.file is None or os.path.samestat(self.file.stat(), self._file_status):
+            if os.path.samestat(self.file.stat(), self._file_status):
                 return
         raise StorageError(f"The vault {self.name} was moved or replaced while in use. Open it again, or restart.")
 
