@@ -119,3 +119,10 @@ def test_the_same_table_brings_back_whom_a_repair_removed(rig, client, table):
     rig.sql("UPDATE faceveil_records SET sealed = subject_hash WHERE id <= :last", last=rig.rows()[2].id)
     assert rig.direct.repair() == 3
     assert (client.enroll_table(table).enrolled, len(enrolled(client))) == (3, 30)
+
+
+def test_an_id_that_many_strangers_share_stops_nobody_and_matches_nobody(client, people):
+    crowd = people.vectors[::4]
+    outcome = client.enroll_many(fv.Embeddings(crowd, ["ann"] + ["unknown"] * (len(crowd) - 1)))
+    assert outcome.enrolled == 2 and client.verify("ann", crowd[0])
+    assert not client.verify("unknown", crowd[1])

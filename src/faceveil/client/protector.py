@@ -16,6 +16,7 @@ from faceveil.vault import Page
 from faceveil.vault.payloads import Maker, Payload, Probe, Ticket
 
 _WEIGHT_STEPS_AN_OCTAVE = 4
+_LEAST_WEIGHT = 1e-6  # many strangers under one id round down to 0, and a server refuses the whole batch for that
 
 
 class Protector(Maker):
@@ -97,4 +98,4 @@ def _averaged(protected: Array, codes: Array) -> tuple[Array, Array]:
     means /= lengths[:, None]
     shortfall = np.maximum(1 - lengths / np.bincount(codes), 1e-9)
     rounded = 2 ** (np.ceil(np.log2(shortfall) * _WEIGHT_STEPS_AN_OCTAVE) / _WEIGHT_STEPS_AN_OCTAVE)
-    return means, np.where(shortfall < 1e-6, 1.0, 1 - rounded)
+    return means, np.where(shortfall < 1e-6, 1.0, np.maximum(1 - rounded, _LEAST_WEIGHT))
