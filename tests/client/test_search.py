@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 import warnings
 from contextlib import closing
 from dataclasses import replace
@@ -111,3 +112,13 @@ def test_duplicates_are_refused_where_keys_keep_different_parts(profile, people,
         client.enroll_many(people)
         with pytest.raises(fv.InputError, match="overlap 2"):
             client.duplicates()
+
+
+@pytest.mark.parametrize("top", [sys.maxsize, 10**30])
+def test_a_huge_top_gives_everyone(client, people, top):
+    assert [len(found) for found in client.identify_many(people.vectors[:2], top)] == [400, 400]
+
+
+def test_a_process_without_standard_error_can_search(client, people, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert client.identify(people.vectors[0])[0].subject == people.subjects[0]

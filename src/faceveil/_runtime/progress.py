@@ -1,5 +1,6 @@
 """Progress for long work, on standard error. Quick work shows nothing."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,8 @@ _LOG_LINE_SECONDS = 15.0
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yields `advance(steps)`. A terminal gets a bar; a log gets a line now and then."""
-    stream = getattr(sys.stderr, "__wrapped__", sys.stderr)  # the command line's wrapper would escape the bar
+    log = sys.stderr or io.StringIO()  # a daemon or a windowed program has none
+    stream = getattr(log, "__wrapped__", log)  # the command line's wrapper would escape the bar
     terminal, description = stream.isatty(), shown(description)
     done, due = 0, time.monotonic() + (_QUIET_SECONDS if terminal else _LOG_LINE_SECONDS)
     draw: Callable[[int], None] | None = None
@@ -32,7 +34,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             draw(done)
         else:
             count = f": {done:,} of {total:,}" if total else f": {done:,}" if done else ""
-            print(f"{description}{count}", file=sys.stderr)
+            print(f"{description}{count}", file=log)
             due = time.monotonic() + _LOG_LINE_SECONDS
 
     with ExitStack() as stack:

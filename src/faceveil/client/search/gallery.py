@@ -31,12 +31,15 @@ class Gallery:
         if not 0 < fpir < 1:
             raise InputError(f"The false positive rate is a fraction between 0 and 1, found {fpir}. For 1% give 0.01.")
         view = self.index.current()
-        chunks, damaged = view.chunks, set(view.damaged)
-        threshold = self._threshold(calibration, view.moment.settings, sum(len(chunk.ids) for chunk in chunks), fpir)
-        results: list[list[Candidate]] = [] if chunks else [[] for _ in probes]
-        for start in track(range(0, len(probes) if chunks else 0, _PROBES_AT_ONCE), "Searching"):
+        size, damaged = sum(len(chunk.ids) for chunk in view.chunks), set(view.damaged)
+        if not size:
+            report_damage(damaged)
+            return [[] for _ in probes]
+        top, threshold = min(top, size), self._threshold(calibration, view.moment.settings, size, fpir)
+        results = []
+        for start in track(range(0, len(probes), _PROBES_AT_ONCE), "Searching"):
             block = probes[start : start + _PROBES_AT_ONCE]
-            for scored in self._exact(block, *self._shortlist(block, chunks, top), damaged):
+            for scored in self._exact(block, *self._shortlist(block, view.chunks, top), damaged):
                 best = sorted(scored, key=lambda found: (-found[1], found[0]))[:top]
                 results.append(
                     [Candidate(*found, None if threshold is None else found[1] >= threshold) for found in best]
