@@ -95,3 +95,22 @@ def test_visible_text_is_shown_as_it_is(text):
 @given(st.text(st.characters(exclude_categories=["Cs"])))
 def test_text_survives_an_ascii_locale(text):
     assert os_text(text.encode().decode("ascii", "surrogateescape")) == os_text(text) == text
+
+
+@pytest.mark.parametrize("words", ["list --site shut/site", "backup shut/monday.db", "verify alice shut/alice.npy"])
+def test_another_users_folder_is_an_error_and_no_crash(folder, cli, monkeypatch, words):
+    stat = Path.stat
+
+    def refusing(path, **options):  # no mode shuts out root, as whom tests may run
+        if path.parent.name == "shut" or path.parent.parent.name == "shut":
+            raise PermissionError(13, "Permission denied", str(path))
+        return stat(path, **options)
+
+    monkeypatch.setattr(Path, "stat", refusing)
+    result = cli(*words.split())
+    assert result.code == 2 and "shut" in result.err and "Permission denied" in result.err
+
+
+@pytest.mark.parametrize("words", ["deletions save .", "backup /"])
+def test_a_folder_without_a_name_is_refused_as_a_file(folder, cli, words):
+    assert cli(*words.split()).code == 2

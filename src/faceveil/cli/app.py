@@ -104,6 +104,9 @@ def run(arguments: list[str]) -> int:
         except Error as error:
             note(f"Error: {error}")
             return EXIT_ERROR
+        except PermissionError as error:  # even asking whether a file exists raises it, in another user's folder
+            note(f"Error: Cannot use {error.filename or 'a file'}: {error.strerror}. Check who may open it.")
+            return EXIT_ERROR
     return 0
 
 

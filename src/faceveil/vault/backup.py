@@ -41,7 +41,7 @@ def check_free(file: Path) -> None:
 
 
 def journal_of(file: Path) -> Path:
-    return file.with_name(f"{file.name}-wal")
+    return Path(f"{file}-wal")
 
 
 def _copy(store: Store, location: PathLike, spare: bool) -> Copied:

@@ -53,7 +53,7 @@ def save(store: Store, path: PathLike) -> Deletions:
     file = file_path(path, "list of deletions")
     with suppress(OSError):  # taking the lock then says what is wrong
         file.parent.mkdir(parents=True, exist_ok=True)
-    with locked(file.with_name(f".{file.name}.lock"), LOCK_SECONDS) as held:
+    with locked(file.parent / f".{file.name}.lock", LOCK_SECONDS) as held:
         if not held:
             raise ConflictError(f"Another command is writing {path}. Let it finish, then run this again.")
         earlier = load(store, path) if file.exists() else Deletions(frozenset(), frozenset(), {})
