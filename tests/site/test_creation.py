@@ -93,3 +93,11 @@ def test_a_key_may_come_through_a_pipe(site, cli):
     os.close(writing)
     assert cli("enroll", "alice", "a.npy", "--key", f"/dev/fd/{reading}").code == 0
     os.close(reading)
+
+
+@pytest.mark.parametrize("part", ["key", "vault"])
+@pytest.mark.parametrize("name", ["site.json", "profile.safetensors"])
+def test_init_never_writes_one_of_its_files_over_another(profile, tmp_path, part, name):
+    with pytest.raises(fv.InputError, match="site's own files"):
+        fv.Site(tmp_path / "site", **{part: tmp_path / "site" / name}).create(profile)
+    assert not (tmp_path / "site").exists()

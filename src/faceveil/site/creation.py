@@ -25,10 +25,14 @@ def check_unused(site: SiteFolder) -> None:
         raise InputError("A site starts with a file or a PostgreSQL URL as its vault. Serve it after init.")
     if is_key_content(site.given_key):
         raise InputError("init makes a new key, so --key (FACEVEIL_KEY) must name a new file. Unset it.")
+    vault_file = file_of(site.given_vault or site.folder / "vault.db")
+    own_files = {site.description_file.resolve(), site.profile_file.resolve()}
+    if vault_file in own_files or (site.given_key and site.key_file.resolve() in own_files):
+        raise InputError("The key and the vault cannot take the name of one of the site's own files. Choose another.")
     paths: list[Path | None] = [site.description_file]
     earlier = read_description(_draft(site)) if _draft(site).exists() else None
     if earlier is None:
-        paths += [site.profile_file, file_of(site.given_vault or site.folder / "vault.db")]
+        paths += [site.profile_file, vault_file]
     if site.given_key and (earlier or {}).get("key") != str(site.key_file.resolve()):
         paths.append(site.key_file)
     for path in paths:
