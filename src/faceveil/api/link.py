@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,8 +18,6 @@ from faceveil.api.address import checked_address, proxy_for
 from faceveil.api.deadline import DeadlineBackend, until
 from faceveil.api.wire import API, CALL_ID_HEADER, MAX_REPLY_BYTES
 from faceveil.errors import AccessError, Error, InputError, StorageError
-
-__all__ = ["Link", "checked_address"]
 
 T = TypeVar("T")
 
@@ -91,11 +90,9 @@ class Link:
                 f"header {CALL_ID_HEADER}, or the server is older than this client. "
                 "Check the URL and any proxy on the way, or upgrade the server."
             )
-        try:
-            if reply.status == HTTPStatus.OK:
+        if reply.status == HTTPStatus.OK:
+            with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
                 return read(json.loads(reply.content))
-        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-            pass
         refusal = _refusal(reply)
         if unanswered and type(refusal) is done_if:
             return read({})
@@ -111,13 +108,13 @@ class Link:
         for pause in (*_PAUSES, math.inf):
             try:
                 reply = self._try_once(operation, content, deadline)
-            except httpcore2.TimeoutException as error:
-                unanswered |= not isinstance(error, _NOTHING_SENT)
-                waited = self._timeout if isinstance(error, httpcore2.ConnectTimeout) else timeout
-                cause = f"no answer in {waited:g} s"
             except _NETWORK_FAILURES as error:
                 unanswered |= not isinstance(error, _NOTHING_SENT)
-                cause = str(error)[:_CAUSE_LENGTH].rstrip(".") or "the connection broke"
+                if isinstance(error, httpcore2.TimeoutException):
+                    waited = self._timeout if isinstance(error, httpcore2.ConnectTimeout) else timeout
+                    cause = f"no answer in {waited:g} s"
+                else:
+                    cause = str(error)[:_CAUSE_LENGTH].rstrip(".") or "the connection broke"
             else:
                 if reply.status not in _PROXY_FAILURES or _refusal(reply):
                     return reply, unanswered
@@ -172,9 +169,7 @@ def _refusal(reply: _Reply) -> Error | None:
 
 
 def _timeout() -> float:
-    try:
+    with suppress(ValueError):
         if 0 < (seconds := float(os.environ.get("FACEVEIL_TIMEOUT") or _TIMEOUT_SECONDS)) <= 86_400:
             return seconds
-    except ValueError:
-        pass
     raise InputError("FACEVEIL_TIMEOUT is not a number of seconds between 0 and 86,400. Correct it, or unset it.")

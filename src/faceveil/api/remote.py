@@ -19,14 +19,10 @@ class RemoteVault:
     def __init__(self, url: str, token: str | None) -> None:
         self._link = Link(url, token)
         try:
-            self._key_id = self._link.call("vault", None, lambda reply: str(reply["vault_key_id"]))
+            self.key_id = self._link.call("vault", None, lambda reply: str(reply["vault_key_id"]))
         except BaseException:
             self.close()
             raise
-
-    @property
-    def key_id(self) -> str:
-        return self._key_id
 
     def close(self) -> None:
         self._link.close()
@@ -35,22 +31,22 @@ class RemoteVault:
         return self._link.call("vault", None, _settings)
 
     def set_threshold(self, threshold: float, search_thresholds: Sequence[Sequence[float]]) -> None:
-        body = self._body() | {"threshold": float(threshold), "search_thresholds": search_thresholds}
+        body = self._body(threshold=float(threshold), search_thresholds=search_thresholds)
         self._link.call("threshold", body, _nothing)
 
     def enroll(self, entries: Entries, checkpoint: Checkpoint | None = None, *, even_deleted: bool = False) -> Skipped:
         if len(entries) == 1 and checkpoint is None and even_deleted:
             try:
-                self._link.call("enroll", self._body() | _entry(*entries[0]), _nothing)
+                self._link.call("enroll", self._body(**_entry(*entries[0])), _nothing)
             except AlreadyEnrolledError:
                 return Skipped([entries[0][0]], [])
             return Skipped([], [])
         skipped, left = Skipped([], []), len(entries)
-        for batch in _batches(entries):
-            left -= len(batch)
+        for people in _batches(entries):
+            left -= len(people)
             # Each request carries its own checkpoint, so a migration that is cut off resumes where it stopped.
             mark = checkpoint and {"source": checkpoint.source, "position": checkpoint.position - left}
-            body = self._people(batch) | {"checkpoint": mark, "even_deleted": even_deleted}
+            body = self._body(people=people, checkpoint=mark, even_deleted=even_deleted)
             enrolled, deleted = self._link.call("enroll-many", body, _skipped)
             skipped = Skipped(skipped.enrolled + enrolled, skipped.deleted + deleted)
         return skipped
@@ -58,19 +54,19 @@ class RemoteVault:
     def enrolled(self, subjects: Sequence[str]) -> list[str]:
         found = []
         for start in range(0, len(subjects), MAX_BATCH_PEOPLE):
-            body = self._body() | {"subjects": subjects[start : start + MAX_BATCH_PEOPLE]}
+            body = self._body(subjects=subjects[start : start + MAX_BATCH_PEOPLE])
             found += self._link.call("enrolled", body, lambda reply: reply["enrolled"])
         return found
 
     def position(self, source: str) -> int:
-        return self._link.call("checkpoint", self._body() | {"source": source}, lambda reply: int(reply["position"]))
+        return self._link.call("checkpoint", self._body(source=source), lambda reply: int(reply["position"]))
 
     def ticket(self, subject: str) -> Ticket:
-        return self._link.call("ticket", self._about(subject), _ticket)
+        return self._link.call("ticket", self._body(subject=subject), _ticket)
 
     def verify(self, subject: str, probe: Probe, threshold: float) -> Decision:
         """The server decides by its own threshold, since a caller who could choose one could find the score."""
-        body = self._about(subject) | {"key_id": encode(probe.key_id), "probe": encode(probe.content)}
+        body = self._body(subject=subject, key_id=encode(probe.key_id), probe=encode(probe.content))
         decision = self._link.call("verify", body, _decision)
         if decision.threshold is None or not decision.threshold >= threshold:
             raise ProfileMismatchError(
@@ -80,28 +76,30 @@ class RemoteVault:
         return decision
 
     def renew(self, subject: str, payload: Payload, *, store_key: bool = False) -> None:
-        body = self._body() | _entry(subject, payload) | {"store_key": store_key}
+        body = self._body(**_entry(subject, payload), store_key=store_key)
         self._link.call("renew", body, _nothing, patience=_PURGE_PATIENCE)
 
     def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
-        renewed, batches = [], list(_batches(entries))
-        for number, batch in enumerate(batches, 1):
-            body = self._people(batch) | {"last": last and number == len(batches)}
+        renewed, left = [], len(entries)
+        for people in _batches(entries):
+            left -= len(people)
+            body = self._body(people=people, last=last and not left)
             renewed += self._link.call("renew-many", body, lambda reply: reply["renewed"], patience=_PURGE_PATIENCE)
         return renewed
 
     def revoke(self, subject: str) -> None:
-        self._link.call("revoke", self._about(subject), _nothing, patience=_PURGE_PATIENCE)
+        self._link.call("revoke", self._body(subject=subject), _nothing, patience=_PURGE_PATIENCE)
 
     def delete(self, subject: str) -> None:
-        self._link.call("delete", self._about(subject), _nothing, patience=_PURGE_PATIENCE, done_if=UnknownSubjectError)
+        body = self._body(subject=subject)
+        self._link.call("delete", body, _nothing, patience=_PURGE_PATIENCE, done_if=UnknownSubjectError)
 
     def unlock(self, subject: str) -> None:
-        self._link.call("unlock", self._about(subject), _nothing)
+        self._link.call("unlock", self._body(subject=subject), _nothing)
 
     def listing(self, cursor: Cursor | None) -> Listing:
         place = cursor and {"after": cursor[0], "until": cursor[1]}
-        return self._link.call("list", self._body() | {"cursor": place}, _listing)
+        return self._link.call("list", self._body(cursor=place), _listing)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise InputError(
@@ -111,21 +109,17 @@ class RemoteVault:
 
     changes = records = rekeyed = repair = purge = _refuse
 
-    def _body(self) -> dict[str, Any]:
+    def _body(self, **fields: object) -> dict[str, Any]:
         """Naming the key lets the server refuse this client once that key is retired."""
-        return {"vault_key_id": self._key_id}
-
-    def _about(self, subject: str) -> dict[str, Any]:
-        return self._body() | {"subject": subject}
-
-    def _people(self, entries: Entries) -> dict[str, Any]:
-        return self._body() | {"people": [_entry(*entry) for entry in entries]}
+        return {"vault_key_id": self.key_id, **fields}
 
 
-def _batches(entries: Entries) -> Iterator[Entries]:
+def _batches(entries: Entries) -> Iterator[list[dict[str, Any]]]:
+    """At least one, since even an empty request may carry a checkpoint or ask for a purge."""
     largest = max((2 * len(subject.encode()) + len(one) * 4 // 3 for subject, one in entries), default=0)
     size = min(MAX_BATCH_PEOPLE, MAX_BATCH_BYTES // (largest + _ENTRY_BYTES) - 1)
-    return (entries[start : start + size] for start in range(0, len(entries) or 1, size))
+    for start in range(0, len(entries) or 1, size):
+        yield [_entry(*entry) for entry in entries[start : start + size]]
 
 
 def _entry(subject: str, payload: Payload) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faceveil._runtime.files import draft_folder, noted, sweep
+from faceveil.api.address import checked_address
 from faceveil.api.cosine import COSINE
-from faceveil.api.link import checked_address
 from faceveil.client import search_thresholds
 from faceveil.client.key_rotation import rotate_site_key
 from faceveil.errors import FormatError, InputError, StorageError, WrongKeyError, report_damage
