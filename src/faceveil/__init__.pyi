@@ -3,8 +3,8 @@ from .auditing import Report as Report
 from .auditing import audit as audit
 from .client import Client as Client
 from .client.bulk import Outcome as Outcome
-from .client.search.results import Candidate as Candidate
-from .client.search.results import Duplicate as Duplicate
+from .client.search.duplicates import Duplicate as Duplicate
+from .client.search.gallery import Candidate as Candidate
 from .embedders import embed as embed
 from .embeddings import Embeddings as Embeddings
 from .errors import AccessError as AccessError

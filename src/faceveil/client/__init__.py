@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,12 +25,12 @@ from faceveil.vault import Cursor, Enrolment, Listing, Settings, Vault, wrong_ke
 from faceveil.vault.payloads import Decision, Payload
 
 if TYPE_CHECKING:
-    from faceveil.client.search.gallery import Gallery
-    from faceveil.client.search.results import Candidate, Duplicate
+    from faceveil.client.search.duplicates import Duplicate
+    from faceveil.client.search.gallery import Candidate, Gallery
 
 DEFAULT_FPIR = 0.01
 
-_VERIFY_TRIES = 3
+_VERIFY_RETRIES = 2
 
 
 class Client:
@@ -45,9 +46,8 @@ class Client:
         if not isinstance(profile, Profile) or not isinstance(key, Key):
             raise InputError("A client needs a Profile and then a Key. Use Profile.load(path) and Key.load(path).")
         self.profile = profile
-        self._sessions = Sessions(
-            Session(Protector(profile, key), _open(os.fspath(vault), profile, key, token, create))
-        )
+        opened = _open(os.fspath(vault), profile, key, token, create)
+        self._sessions = Sessions(Session(Protector(profile, key), opened))
         self._galleries: dict[Session, Gallery] = {}
         try:
             self._check_vault(key)
@@ -146,7 +146,8 @@ class Client:
         junk: list[int] = []
 
         def rotated(old: Session) -> Session:
-            vault, junk[:] = rotate_site_key(old.vault, old.protector.wrapper, new_key)
+            nonlocal junk
+            vault, junk = rotate_site_key(old.vault, old.protector.wrapper, new_key)
             return Session(Protector(self.profile, new_key), vault)
 
         session, self._galleries = self._sessions.change(rotated), {}
@@ -168,14 +169,14 @@ class Client:
         self.close()
 
     def _verify(self, subject: str, vector: np.ndarray, record_key: Key | None, on: Session) -> Decision:
-        tries_left = _VERIFY_TRIES
-        while True:
+        def attempt() -> Decision:
             probe = on.protector.probe(subject, vector, on.vault.ticket(subject), record_key)
-            try:
-                return on.vault.verify(subject, probe, self.profile.threshold)
-            except ConflictError:
-                if not (tries_left := tries_left - 1):
-                    raise
+            return on.vault.verify(subject, probe, self.profile.threshold)
+
+        for _ in range(_VERIFY_RETRIES):
+            with suppress(ConflictError):  # renewed between the ticket and the probe
+                return attempt()
+        return attempt()
 
     def _gallery(self, on: Session) -> "Gallery":
         from faceveil.client.search.gallery import Gallery

@@ -122,8 +122,8 @@ class BulkEnrolment:
         return self.outcome
 
     def _prepared(self, rows: Rows, codes: Array, step: Array) -> _Step:
-        last = int(codes[step[-1]])
-        size, checkpoint = last + 1 - int(codes[step[0]]), self._source and Checkpoint(self._source, last + 1)
+        start, stop = int(codes[step[0]]), int(codes[step[-1]]) + 1
+        checkpoint = Checkpoint(self._source, stop) if self._source and stop > self._done else None
         step = self._still_to_do(rows.subjects[step], codes[step], step)
         _, first, local_codes = np.unique(codes[step], return_index=True, return_inverse=True)
         subjects, vectors = rows.subjects[step[first]].tolist(), rows.vectors[step]
@@ -133,9 +133,7 @@ class BulkEnrolment:
             return list(zip(subjects, payloads, strict=True))
 
         session = self.sessions.current
-        return _Step(
-            size, checkpoint if checkpoint and last >= self._done else None, session, entries(session), entries
-        )
+        return _Step(stop - start, checkpoint, session, entries(session), entries)
 
     def _still_to_do(self, subjects: Array, codes: Array, step: Array) -> Array:
         """The step without those whom an earlier run handled, unless a repair has removed them since."""

@@ -37,7 +37,10 @@ class TablePlan:
                 with np.errstate(over="ignore"):
                     checksum = zlib.crc32(np.ascontiguousarray(rows.vectors, "<f4").data, checksum)
                 self._row_bytes, size = rows.vectors.shape[1] * rows.vectors.itemsize, size + rows.vectors.nbytes
-                self._kept = [*self._kept, rows] if self._kept is not None and size <= HELD_BYTES else None
+                if self._kept is not None and size <= HELD_BYTES:
+                    self._kept.append(rows)
+                else:
+                    self._kept = None
                 advance(len(rows.subjects))
         # Its ids and vectors name the table, so exporting it again, in any format, keeps its checkpoint.
         self.ids_source = fingerprint.hexdigest()  # all that a checkpoint of format version 1 goes by

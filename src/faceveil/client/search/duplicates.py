@@ -1,5 +1,6 @@
 """The most alike pairs within a gallery."""
 
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -8,7 +9,6 @@ from faceveil._runtime.parallel import map_threads
 from faceveil._runtime.progress import track
 from faceveil.client.search.gallery import Gallery, check_top
 from faceveil.client.search.index import Chunk, Index, cut
-from faceveil.client.search.results import Duplicate
 from faceveil.embeddings import Array, unit
 from faceveil.errors import report_damage
 from faceveil.keys.expansion import scheme_seeds
@@ -17,6 +17,13 @@ from faceveil.schemes.rotation import unrotate
 
 _TILE_ROWS = 1024
 _SPARE_PAIRS = 200  # beyond twice `top`, to cover the first pass's rounding
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    first: str
+    second: str
+    score: float
 
 
 def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
@@ -30,16 +37,18 @@ def most_alike_pairs(gallery: Gallery, top: int) -> list[Duplicate]:
     wrapper = gallery.protector.wrapper
     view = (gallery.index if profile.scheme.is_identity else Index(wrapper, gallery.vault, estimate)).current()
     pairs, damaged = _shortlist(view.chunks, 2 * top + _SPARE_PAIRS), set(view.damaged)
-    found: dict[int, tuple[str, Array]] = {}
+    names: dict[int, str] = {}
+    vectors: dict[int, Array] = {}
     for records in gallery.records(pairs, damaged):
-        vectors = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))[0]
-        weighted = vectors * records.weights[:, None]
-        found.update(zip(records.ids.tolist(), zip(records.subjects, weighted, strict=True), strict=True))
+        estimates, _ = estimate(unrotate(records.values, records.keys), scheme_seeds(records.keys))
+        names.update(zip(records.ids.tolist(), records.subjects, strict=True))
+        vectors.update(zip(records.ids.tolist(), estimates * records.weights[:, None], strict=True))
     report_damage(damaged)
     duplicates = []
-    for first, second in ((found[a], found[b]) for a, b in pairs.tolist() if a in found and b in found):
-        names = sorted([first[0], second[0]])
-        duplicates.append(Duplicate(names[0], names[1], min(float(first[1] @ second[1]), 1.0)))
+    for first, second in pairs.tolist():
+        if first in names and second in names:
+            score = min(float(vectors[first] @ vectors[second]), 1.0)
+            duplicates.append(Duplicate(min(names[first], names[second]), max(names[first], names[second]), score))
     return sorted(duplicates, key=lambda pair: (-pair.score, pair.first, pair.second))[:top]
 
 

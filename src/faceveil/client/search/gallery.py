@@ -1,6 +1,7 @@
 """Identification: shortlist in memory, then score the shortlist exactly as `verify` would."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from faceveil._runtime.paths import quoted
 from faceveil._runtime.progress import track
 from faceveil.client.protector import Protector, Unwrapped, unwrapped
 from faceveil.client.search.index import Chunk, Index, cut
-from faceveil.client.search.results import Candidate
 from faceveil.embeddings import Array
 from faceveil.errors import InputError, report_damage
 from faceveil.profile.calibration import Calibration
@@ -19,6 +19,13 @@ _PROBES_AT_ONCE = 256
 _SCORES_AT_ONCE = 2**19
 # A rounding error's standard deviation is 0.29 steps, so two scores rarely swap across even one step of each side.
 _MARGIN_STEPS = 2.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    subject: str
+    score: float
+    matched: bool | None  # None is "undecided": the calibration does not reach a gallery of this size
 
 
 class Gallery:
@@ -41,9 +48,7 @@ class Gallery:
             block = probes[start : start + _PROBES_AT_ONCE]
             for scored in self._exact(block, *self._shortlist(block, view.chunks, top), damaged):
                 best = sorted(scored, key=lambda found: (-found[1], found[0]))[:top]
-                results.append(
-                    [Candidate(*found, None if threshold is None else found[1] >= threshold) for found in best]
-                )
+                results.append([_candidate(subject, score, threshold) for subject, score in best])
         report_damage(damaged)
         return results
 
@@ -99,6 +104,10 @@ class Gallery:
             for number, row, value in zip(numbers[here].tolist(), rows.tolist(), scores.tolist(), strict=True):
                 scored[number].append((records.subjects[row], value))
         return scored
+
+
+def _candidate(subject: str, score: float, threshold: float | None) -> Candidate:
+    return Candidate(subject, score, None if threshold is None else score >= threshold)
 
 
 def check_top(top: int) -> None:

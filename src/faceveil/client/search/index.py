@@ -40,10 +40,6 @@ def append(chunks: list[Chunk], new: list[Chunk]) -> None:
     chunks.append(Chunk(*(np.concatenate(columns) for columns in zip(*new, strict=True))))
 
 
-def is_full(pending: list[Chunk]) -> bool:
-    return sum(len(chunk.ids) for chunk in pending) >= _CHUNK_ROWS
-
-
 def cut(chunks: list[Chunk], rows: int) -> list[Chunk]:
     """Views of at most `rows` rows each."""
     return [chunk.take(slice(at, at + rows)) for chunk in chunks for at in range(0, len(chunk.ids), rows)]
@@ -78,9 +74,9 @@ class Index:
             view = self._view
             with closing(self._vault.changes(view.moment if view else None)) as rounds:
                 for changes in rounds:
-                    view = self._after(
-                        View(changes.moment, [], []) if changes.from_start or not view else view, changes
-                    )
+                    if view is None or changes.from_start:
+                        view = View(changes.moment, [], [])
+                    view = self._after(view, changes)
             assert view is not None  # the first call always gets changes
             self._view = view
             return view
@@ -100,7 +96,7 @@ class Index:
         pending: list[Chunk] = []
         for chunk in map_threads(self._chunk, pages()):
             pending.append(chunk)
-            if is_full(pending):
+            if sum(len(one.ids) for one in pending) >= _CHUNK_ROWS:
                 append(fresh, pending)
                 pending = []
         stale = np.concatenate(changed)
