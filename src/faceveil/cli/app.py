@@ -41,7 +41,7 @@ _COMMANDS = {
     "reproduce": "reproduce:reproduce",
     "serve": "server:serve",
     "token": "server:token",
-    "unlock": "server:unlock",
+    "unlock": "enrolment:unlock",
     "events": "server:events",
     "prune-events": "server:prune_events",
     "prepare": "deployment:prepare",
@@ -51,29 +51,26 @@ _COMMANDS = {
 }
 
 
-def lazy_group(commands: dict[str, str]) -> type[TyperGroup]:
-    class LazyGroup(TyperGroup):
-        def list_commands(self, ctx: Any) -> list[str]:
-            return list(commands)
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
 
-        def get_command(self, ctx: Any, cmd_name: str) -> Any:
-            if cmd_name not in commands:
-                return None
-            module, name = commands[cmd_name].split(":")
-            target = getattr(import_module(f"faceveil.cli.{module}"), name)
-            holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-            if isinstance(target, typer.Typer):
-                for subcommand in target.registered_commands:
-                    subcommand.cls = CheckedCommand
-                holder.add_typer(target, name=cmd_name)
-            else:
-                holder.command(cmd_name, cls=CheckedCommand)(target)
-            return typer.main.get_group(holder).commands[cmd_name]
-
-    return LazyGroup
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(":")
+        target = getattr(import_module(f"faceveil.cli.{module}"), name)
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+        if isinstance(target, typer.Typer):
+            for subcommand in target.registered_commands:
+                subcommand.cls = CheckedCommand
+            holder.add_typer(target, name=cmd_name)
+        else:
+            holder.command(cmd_name, cls=CheckedCommand)(target)
+        return typer.main.get_group(holder).commands[cmd_name]
 
 
-app = typer.Typer(cls=lazy_group(_COMMANDS), add_completion=False, rich_markup_mode=None, no_args_is_help=True)
+app = typer.Typer(cls=_LazyGroup, add_completion=False, rich_markup_mode=None, no_args_is_help=True)
 
 
 def _print_version(wanted: bool) -> None:

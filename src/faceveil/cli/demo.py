@@ -1,7 +1,7 @@
 """`faceveil demo`: the whole life of a template, on made-up people."""
 
-import tempfile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -12,12 +12,11 @@ from faceveil.embeddings import Array
 
 _PEOPLE = 600
 _SAMPLES = 4
+_REPORT = Path("faceveil-demo/report.html")
 
 
 def demo(
-    report: Annotated[Path, typer.Option("--output", "-o", help="Where to write the audit's report.")] = Path(
-        "faceveil-demo/report.html"
-    ),
+    report: Annotated[Path, typer.Option("--output", "-o", help="Where to write the audit's report.")] = _REPORT,
 ) -> None:
     """Walk through the life of a template, and audit it. It needs no data or network, and leaves only the report.
 
@@ -28,10 +27,8 @@ def demo(
     print(f"\n1. Fit a profile on {_PEOPLE} people.")
     profile = fv.fit(known)
     print(describe(profile))
-    with tempfile.TemporaryDirectory() as folder:
-        vault = Path(folder) / "vault.db"
-        with fv.Client(profile, fv.Key.generate(), vault) as client:
-            _walk_through(client, everyone)
+    with TemporaryDirectory() as folder, fv.Client(profile, fv.Key.generate(), Path(folder) / "vault.db") as client:
+        _walk_through(client, everyone)
 
     print("\n7. Audit the profile on people whom it has not seen.")
     findings = fv.audit(profile, everyone)

@@ -1,6 +1,7 @@
-"""Commands that change one person's record: enroll, renew, revoke and delete."""
+"""Commands that change one person's record: enroll, renew, revoke, delete and unlock."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from faceveil.cli.faces import SubjectArgument, read_faces
 from faceveil.cli.options import Source, with_site, with_source
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.client import Client
-from faceveil.embeddings import Array
+from faceveil.embeddings import Array, subject_id
 from faceveil.errors import Error, InputError, StorageError
 from faceveil.keys.expansion import Key
 from faceveil.site import Site
@@ -104,6 +105,17 @@ def delete(site: Site, subject: SubjectArgument) -> None:
     print(f"Deleted {subject}.")
 
 
+@with_site
+def unlock(site: Site, subject: SubjectArgument) -> None:
+    """Clear a person's failed attempts, so that a server verifies them again at once.
+
+    Example: faceveil unlock alice --site site/
+    """
+    with closing(site.keyless_vault()) as vault:
+        vault.unlock(subject_id(subject))
+    print(f"Unlocked {subject}.")
+
+
 def _store(write: Callable[..., None], subject: str, vectors: Array, hand_key: Path | None) -> None:
     if hand_key is None:
         write(subject, vectors)
@@ -112,9 +124,10 @@ def _store(write: Callable[..., None], subject: str, vectors: Array, hand_key: P
     key.save(hand_key)  # first, so that no template exists whose key is lost
     try:
         write(subject, vectors, record_key=key)
-    except Error as error:
-        if not isinstance(error, StorageError):  # then it may have been stored after all
-            hand_key.unlink()
+    except StorageError:  # it may have been stored after all
+        raise
+    except Error:
+        hand_key.unlink()
         raise
     note(f"Give {hand_key} to the person, and keep no copy. They need it to be verified.")
 

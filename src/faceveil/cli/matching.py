@@ -67,9 +67,11 @@ def identify(
         for number, candidates in enumerate(searches, 1)
         for found in candidates
     ]
-    first = int(not each)
-    text = table(("probe", "subject", "score", "decision")[first:], [row[first:] for row in rows])
-    emit(as_json, data[0] if first else data, text if rows else "Nobody is enrolled who can be searched.")
+    if each:
+        text = table(("probe", "subject", "score", "decision"), rows)
+    else:
+        text = table(("subject", "score", "decision"), [row[1:] for row in rows])
+    emit(as_json, data if each else data[0], text if rows else "Nobody is enrolled who can be searched.")
     verdicts = {found.matched for candidates in searches for found in candidates}
     if None in verdicts:
         note(

@@ -32,7 +32,6 @@ TokenOption = Annotated[str | None, typer.Option("--token", envvar="FACEVEIL_TOK
 SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", help="A Dask scheduler's address, to work there and not on this machine.")
 ]
-
 StorageKeyOption = Annotated[
     str | None,
     typer.Option("--storage-key", envvar="FACEVEIL_STORAGE_KEY", help="The storage key's file or its content."),
@@ -103,6 +102,15 @@ def _site(
     return Site(site, key=key, vault=vault, token=token)
 
 
+def _host(
+    site: SiteOption = DEFAULT_SITE,
+    vault: VaultOption = None,
+    storage_key: StorageKeyOption = None,
+    key: KeyOption = None,
+) -> Site:
+    return Site(site, key=key, vault=vault, storage_key=storage_key)
+
+
 def with_options(name: str, build: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """A decorator that turns a command's parameter `name` into the options from which `build` makes it."""
     added = [option.replace(kind=option.KEYWORD_ONLY) for option in inspect.signature(build).parameters.values()]
@@ -123,6 +131,7 @@ def with_options(name: str, build: Callable[..., object]) -> Callable[[Callable[
 
 with_source = with_options("source", Source)
 with_site = with_options("site", _site)
+with_host = with_options("site", _host)
 
 
 def rate(text: str | float) -> float:
@@ -132,18 +141,6 @@ def rate(text: str | float) -> float:
         return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
     except ValueError:
         raise InputError(f"{text!r} is not a rate. Write a fraction such as 0.001, or a percentage: 0.1%.") from None
-
-
-def _host(
-    site: SiteOption = DEFAULT_SITE,
-    vault: VaultOption = None,
-    storage_key: StorageKeyOption = None,
-    key: KeyOption = None,
-) -> Site:
-    return Site(site, key=key, vault=vault, storage_key=storage_key)
-
-
-with_host = with_options("site", _host)
 
 
 def group(description: str) -> typer.Typer:

@@ -117,7 +117,9 @@ def calibrate(
 def describe(profile: Profile) -> str:
     found = profile.calibration
     stages = [f"erase {shown(', '.join(profile.eraser.attributes))} ({profile.eraser.name})"] if profile.eraser else []
-    stages += ["remove the mean"] * (profile.mean is not None) + [profile.scheme.name]
+    if profile.mean is not None:
+        stages.append("remove the mean")
+    stages.append(profile.scheme.name)
     lines = [f"Profile: {profile.dimension} dimensions; {', then '.join(stages)}.", f"Threshold: {found.threshold:.4f}"]
     if found.fmr is None:
         lines[-1] += ", as given. Its false match rate is unknown until you calibrate on enough labelled people."

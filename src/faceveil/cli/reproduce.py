@@ -14,15 +14,10 @@ from faceveil.schemes.diffusion import MAX_STEPS
 
 FolderOption = Annotated[Path, typer.Option("--output", "-o", help="The folder to fill.")]
 
-reproduce = typer.Typer(no_args_is_help=True)
-
-
-@reproduce.callback()
-def _reproduce() -> None:
-    """Repeat a paper's experiments on your data, beside its own numbers.
-
-    Example: faceveil reproduce polyprotect people.csv
-    """
+reproduce = options.group(
+    "Repeat a paper's experiments on your data, beside its own numbers.\n\n"
+    "Example: faceveil reproduce polyprotect people.csv"
+)
 
 
 @reproduce.command("polyprotect")

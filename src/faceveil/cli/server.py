@@ -1,4 +1,4 @@
-"""Commands for a server: serve, unlock, token, events and prune-events."""
+"""Commands for a server: serve, token, events and prune-events."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -10,8 +10,7 @@ import typer
 
 from faceveil._runtime.text import table
 from faceveil.api.cosine import COSINE
-from faceveil.cli.faces import SubjectArgument
-from faceveil.cli.options import group, with_host, with_site
+from faceveil.cli.options import group, with_host
 from faceveil.cli.output import JsonOption, emit, note
 from faceveil.embeddings import subject_id
 from faceveil.errors import require
@@ -56,17 +55,6 @@ def serve(
         if site.is_own_vault() and store.header().spare is not False:
             store.mark(spare=False)
     process.serve(site.vault, site.storage_key(), listener, Limit(max_failures, failure_window), workers)
-
-
-@with_site
-def unlock(site: Site, subject: SubjectArgument) -> None:
-    """Clear a person's failed attempts, so that a server verifies them again at once.
-
-    Example: faceveil unlock alice --site site/
-    """
-    with closing(site.keyless_vault()) as vault:
-        vault.unlock(subject_id(subject))
-    print(f"Unlocked {subject}.")
 
 
 @token.command()
@@ -139,14 +127,11 @@ def events(
             names = {grant.id: grant.name for grant in grants.everyone(store, connection)}
     if len(found) > limit:
         note(f"These are the latest {limit:,} events. Raise --limit for earlier ones.")
-    data = [
-        asdict(one) | {"time": one.time.isoformat(timespec="milliseconds"), "token_name": names.get(one.token, "")}
-        for one in found[-limit:]
-    ]
-    rows = [
-        (one["time"], f"{one['token']} {one['token_name']}", one["action"], _whom(event), one["outcome"])
-        for one, event in zip(data, found[-limit:], strict=True)
-    ]
+    data, rows = [], []
+    for event in found[-limit:]:
+        time, name = event.time.isoformat(timespec="milliseconds"), names.get(event.token, "")
+        data.append(asdict(event) | {"time": time, "token_name": name})
+        rows.append((time, f"{event.token} {name}", event.action, _whom(event), event.outcome))
     emit(as_json, data, table(("time", "token", "action", "subject", "outcome"), rows) if rows else "No events.")
 
 
