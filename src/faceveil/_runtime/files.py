@@ -41,8 +41,7 @@ def staged(path: PathLike, *, private: bool = False, overwrite: bool = True) -> 
                 draft.replace(target)
             else:
                 _place_new(draft, target)
-        if os.name == "posix":
-            _sync(target.parent)
+        _sync(target.parent)
     except OSError as error:
         raise _unwritable(target, error) from None
 
@@ -92,8 +91,7 @@ def rename(source: Path, target: Path) -> None:
     """Durably, within one folder."""
     try:
         source.replace(target)
-        if os.name == "posix":
-            _sync(target.parent)
+        _sync(target.parent)
     except OSError as error:
         raise _unwritable(target, error) from None
 
@@ -105,7 +103,7 @@ def write_bytes(path: PathLike, content: bytes, *, private: bool = False, overwr
 
 def read_bytes(path: PathLike, *, kind: str, limit: int) -> bytes:
     """A whole file of at most `limit` bytes. `kind` names it in errors."""
-    file = file_path(path, f"{kind}")
+    file = file_path(path, kind)
     try:
         if file.stat().st_size > limit:
             raise FormatError(f"{path} is too large to be a {kind} (over {limit:,} bytes). Check the path.")
@@ -119,19 +117,19 @@ def _unwritable(target: Path, error: OSError) -> StorageError:
 
 
 def _place_new(draft: Path, target: Path) -> None:
+    with suppress(OSError):
+        target.hardlink_to(draft)
+        return
     try:
-        try:
-            target.hardlink_to(draft)
-        except FileExistsError:
-            raise
-        except OSError:  # FAT has no links, so claim the name first
-            target.touch(mode=0o600, exist_ok=False)
-            draft.replace(target)
+        target.touch(mode=0o600, exist_ok=False)  # FAT has no links, so claim the name first
     except FileExistsError:
         raise InputError(f"{target} already exists, and is never overwritten. Choose another path.") from None
+    draft.replace(target)
 
 
 def _sync(path: Path) -> None:
+    if os.name != "posix" and path.is_dir():  # Windows cannot open a folder
+        return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)

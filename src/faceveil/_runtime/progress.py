@@ -3,7 +3,7 @@
 import io
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from typing import TextIO, TypeVar
 
@@ -33,8 +33,8 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             draw = draw or _start_bar(stack, stream, description, total)
             draw(done)
         else:
-            count = f": {done:,} of {total:,}" if total else f": {done:,}" if done else ""
-            print(f"{description}{count}", file=log)
+            count = f"{done:,} of {total:,}" if total else f"{done:,}"
+            print(f"{description}: {count}" if done or total else description, file=log)
             due = time.monotonic() + _LOG_LINE_SECONDS
 
     with ExitStack() as stack:
@@ -43,7 +43,9 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """`items`, with progress."""
-    with progress(description, len(items) if total is None and hasattr(items, "__len__") else total) as advance:  # type: ignore[arg-type]
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    with progress(description, total) as advance:
         for item in items:
             yield item
             advance(1)

@@ -27,9 +27,8 @@ class ForeignKeyError(errors.WrongKeyError):
 
     def __init__(self, needed: str, given: str) -> None:
         # Anything but a key's id is the caller's own text, which is never quoted.
-        super().__init__(
-            str(wrong_key("the server's vault", needed, given if _KEY_ID.fullmatch(given) else "another")), needed
-        )
+        given = given if _KEY_ID.fullmatch(given) else "another"
+        super().__init__(str(wrong_key("the server's vault", needed, given)), needed)
 
 
 # The first row that fits gives the status.

@@ -42,8 +42,9 @@ def create(store: Store, scope: str, *, scores: bool = False, name: str = "") ->
 
 def revoke(store: Store, wanted: str) -> Grant:
     """`wanted` is a token's id, or its whole text."""
+    token_id = form[1] if (form := _FORM.fullmatch(wanted)) else wanted
     with store.writing() as (connection, _):  # the new revision makes every server look at its tokens again
-        if (grant := grants.find(store, connection, form[1] if (form := _FORM.fullmatch(wanted)) else wanted)) is None:
+        if (grant := grants.find(store, connection, token_id)) is None:
             raise InputError("The vault has no such token. Find its id with faceveil token list.")
         grants.revoke(store, connection, {grant.id})
     return grant

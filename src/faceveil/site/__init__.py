@@ -54,9 +54,8 @@ class Site(SiteFolder):
     def profile(self) -> "Profile":
         from faceveil.profile import Profile
 
-        if not self.description_file.exists() and not (
-            self.given_key and self.given_vault and self.profile_file.exists()
-        ):
+        all_parts_given = self.given_key and self.given_vault and self.profile_file.exists()
+        if not self.description_file.exists() and not all_parts_given:
             raise self._missing()
         if not self.profile_file.exists():
             raise FormatError(f"{self.folder} holds no profile, as on a server's host. Run this on a client.")

@@ -30,10 +30,10 @@ def check_unused(site: SiteFolder) -> None:
     if vault_file in own_files or (site.given_key and site.key_file.resolve() in own_files):
         raise InputError("The key and the vault cannot take the name of one of the site's own files. Choose another.")
     paths: list[Path | None] = [site.description_file]
-    earlier = read_description(_draft(site)) if _draft(site).exists() else None
-    if earlier is None:
+    earlier = read_description(_draft(site)) if _draft(site).exists() else {}
+    if not earlier:
         paths += [site.profile_file, vault_file]
-    if site.given_key and (earlier or {}).get("key") != str(site.key_file.resolve()):
+    if site.given_key and earlier.get("key") != str(site.key_file.resolve()):
         paths.append(site.key_file)
     for path in paths:
         if path and os.path.lexists(path):

@@ -14,8 +14,6 @@ from faceveil.site.folder import SiteFolder
 if TYPE_CHECKING:
     from faceveil.vault.store import Store
 
-_ANSWER_SECONDS = 3
-
 
 class Home(NamedTuple):
     folder: str
@@ -70,23 +68,6 @@ def check_in_use(site: SiteFolder, store: "Store") -> None:
             f"The site {home.folder} uses {live}, and {name} is a copy or another name for it. "
             f"Rotating a copy would retire the key in use. {remedy}"
         )
-
-
-def check_not_served_elsewhere(site: SiteFolder) -> None:
-    """A file that nobody has open, while the site's server runs, is a copy made by hand. Call it with none open."""
-    import httpx2
-
-    from faceveil.vault.backup import journal_of
-    from faceveil.vault.location import file_of
-
-    if not is_server(url := site.own_vault) or (file := file_of(site.vault)) is None or journal_of(file).exists():
-        return
-    with suppress(httpx2.HTTPError, httpx2.InvalidURL, OSError):
-        if httpx2.get(f"{url.rstrip('/')}/ready", timeout=_ANSWER_SECONDS, trust_env=False).is_success:
-            raise InputError(
-                f"The server {url} is running on another file, so {file} is a copy. Rotating a copy would retire the "
-                "key in use. Stop the server, and rotate its own file."
-            )
 
 
 def _site_at(home: Home, site: SiteFolder) -> SiteFolder | None:

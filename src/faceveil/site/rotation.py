@@ -3,22 +3,28 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
+import httpx2
+
 from faceveil.api.cosine import COSINE
+from faceveil.api.wire import is_server
 from faceveil.client.key_rotation import rotate_site_key
 from faceveil.errors import ConflictError, Error, InputError, StorageError, report_damage
 from faceveil.keys.expansion import Key
 from faceveil.keys.site_key import KeyWrapper, storage_key
 from faceveil.site.folder import SiteFolder
-from faceveil.site.home import check_in_use, check_not_served_elsewhere
+from faceveil.site.home import check_in_use
 from faceveil.site.key_ring import KeyRing
+from faceveil.vault.backup import journal_of
+from faceveil.vault.location import file_of
 from faceveil.vault.sql import SqlVault
 from faceveil.vault.store import Store
 
 _BRIEF_LOCK_SECONDS = 1  # any command may hold the key ring for a moment
+_ANSWER_SECONDS = 3
 
 
 def rotate(site: SiteFolder, ring: KeyRing) -> Path:
-    check_not_served_elsewhere(site)
+    _check_not_served_elsewhere(site)
     with ring.locked(_BRIEF_LOCK_SECONDS) as held:
         if not held:
             raise ConflictError("Another command is changing this site's key. Let it finish; nothing is stuck.")
@@ -65,3 +71,15 @@ def settled(site: SiteFolder, ring: KeyRing) -> Store:
             else:  # unless this vault shows that it was never used, some other copy may be under it
                 ring.drop_waiting(waiting, keep=storage_key(waiting).id != announced)
     return store
+
+
+def _check_not_served_elsewhere(site: SiteFolder) -> None:
+    """A file that nobody has open, while the site's server runs, is a copy made by hand. Call it with none open."""
+    if not is_server(url := site.own_vault) or (file := file_of(site.vault)) is None or journal_of(file).exists():
+        return
+    with suppress(httpx2.HTTPError, httpx2.InvalidURL, OSError):
+        if httpx2.get(f"{url.rstrip('/')}/ready", timeout=_ANSWER_SECONDS, trust_env=False).is_success:
+            raise InputError(
+                f"The server {url} is running on another file, so {file} is a copy. Rotating a copy would retire the "
+                "key in use. Stop the server, and rotate its own file."
+            )

@@ -36,8 +36,9 @@ def copy_vault(store: Store, location: PathLike, *, spare: bool) -> Copied:
 
 def check_free(file: Path) -> None:
     # SQLite would replay into the new file a journal that an old one left behind.
-    for taken in filter(Path.exists, (file, journal_of(file))):
-        raise _occupied(str(taken))
+    for path in (file, journal_of(file)):
+        if path.exists():
+            raise _occupied(str(path))
 
 
 def journal_of(file: Path) -> Path:
@@ -74,9 +75,10 @@ def _pages(store: Store, damaged: list[int]) -> Generator[tuple[Table, list[dict
             for rows in connection.execute(query.execution_options(yield_per=_ROWS_A_STEP)).partitions():
                 copies = [row._asdict() for row in rows]
                 if table is records:
-                    damaged += (bad := opened(store, connection, rows).damaged)
-                    for copy in copies if bad else ():  # SQLite lets a damaged column hold text or a number
-                        copy |= {name: _as_bytes(copy[name]) for name in ("subject_hash", "sealed")}
+                    damaged += opened(store, connection, rows).damaged
+                    if damaged:  # SQLite lets a damaged column hold text or a number
+                        for copy in copies:
+                            copy |= {name: _as_bytes(copy[name]) for name in ("subject_hash", "sealed")}
                     advance(len(rows))
                 yield table, copies
 

@@ -67,9 +67,8 @@ def remove_damaged(store: Store, unusable: Callable[[Page], list[int]] = lambda 
             damaged |= {row.id: row.subject_hash for row in rows if row.id in still}
         for record_id, revision in zip(damaged, store.claim(connection, len(damaged)), strict=True):
             endings.remove(connection, record_id, revision)
-        if new := {name for name in damaged.values() if isinstance(name, bytes)} - set(
-            connection.scalars(select(lost))
-        ):
+        hashes = {name for name in damaged.values() if isinstance(name, bytes)}
+        if new := hashes.difference(connection.scalars(select(lost))):
             connection.execute(lost.insert(), [{"subject_hash": name} for name in new])
             keys = store.name_keys(connection)
             store.write_name_keys(connection, keys._replace(lost=tuple({*keys.lost, store.hash_key})))
