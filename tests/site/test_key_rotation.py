@@ -202,3 +202,13 @@ def test_a_storage_key_that_cannot_be_written_stops_a_rotation_before_it_commits
     with pytest.raises(fv.StorageError):
         site.rotate_key()
     fv.Client(site.profile(), key, site.vault).close()
+
+
+def test_a_client_prepared_after_a_killed_rotation_gets_the_key_in_use(profile, tmp_path, cli):
+    site, new = fv.Site(tmp_path / "site"), fv.Key.generate()
+    site.create(profile)
+    new.save(f"{site.key_file}.{new.id}.next")
+    with fv.Client(profile, site.site_key(), site.vault) as client:
+        client.rotate_key(new)  # committed, and not yet installed
+    cli("prepare", "client", tmp_path / "kiosk", "--url", "https://faces.invalid", "--site", site.folder)
+    assert fv.Site(tmp_path / "kiosk").site_key() == new

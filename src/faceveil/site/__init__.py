@@ -120,6 +120,11 @@ class Site(SiteFolder):
             raise InputError("rotate-key needs the site key's own file, to put the new key in. Name it with --key.")
         return rotate(self, ring)
 
+    def finish_rotation(self) -> None:
+        """For work that hands out the key without opening the vault: a killed rotation may have retired it."""
+        if (ring := self._ring()) and ring.waiting() and not is_server(self.vault):
+            self.client().close()
+
     def check_not_drill(self) -> None:
         """For changes to the site's own files, which a drill shares with the vault in use."""
         if not is_server(self.vault) and not self.is_own_vault():

@@ -60,6 +60,7 @@ def prepare_server(site: Site, folder: Path, url: str | None = None) -> None:
 def prepare_client(site: Site, folder: Path, url: str) -> None:
     """Write all that a client's machine needs but its token: the profile, the site key and the server's address."""
     _check_new(folder, url)
+    site.finish_rotation()
     profile, key = site.profile(), site.site_key()
     with _filling(site, folder) as draft:
         key.save(draft / _SITE_KEY)
