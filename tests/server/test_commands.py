@@ -181,3 +181,12 @@ def test_workers_share_their_limit_and_metrics_and_end_with_their_supervisor(cli
             server.kill()
     wait_for(lambda: log.read_text().count("Finished server process") == 2)
     assert not listens(port)
+
+
+def test_a_servers_client_never_loads_sqlalchemy():
+    code = (
+        "import sys, faceveil.api.remote, faceveil.cli.app as app\n"
+        "for name in ('enroll', 'verify', 'renew', 'revoke', 'delete', 'list', 'unlock'): app.run([name, '--help'])\n"
+        "assert 'sqlalchemy' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
