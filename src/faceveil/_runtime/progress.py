@@ -1,8 +1,9 @@
 """Progress for long work, on standard error. Quick work shows nothing."""
 
+import io
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from typing import TextIO, TypeVar
 
@@ -17,7 +18,8 @@ _LOG_LINE_SECONDS = 15.0
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yields `advance(steps)`. A terminal gets a bar; a log gets a line now and then."""
-    stream = getattr(sys.stderr, "__wrapped__", sys.stderr)  # the command line's wrapper would escape the bar
+    log = sys.stderr or io.StringIO()  # a daemon or a windowed program has none
+    stream = getattr(log, "__wrapped__", log)  # the command line's wrapper would escape the bar
     terminal, description = stream.isatty(), shown(description)
     done, due = 0, time.monotonic() + (_QUIET_SECONDS if terminal else _LOG_LINE_SECONDS)
     draw: Callable[[int], None] | None = None
@@ -31,8 +33,8 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             draw = draw or _start_bar(stack, stream, description, total)
             draw(done)
         else:
-            count = f": {done:,} of {total:,}" if total else f": {done:,}" if done else ""
-            print(f"{description}{count}", file=sys.stderr)
+            count = f"{done:,} of {total:,}" if total else f"{done:,}"
+            print(f"{description}: {count}" if done or total else description, file=log)
             due = time.monotonic() + _LOG_LINE_SECONDS
 
     with ExitStack() as stack:
@@ -41,7 +43,9 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """`items`, with progress."""
-    with progress(description, len(items) if total is None and hasattr(items, "__len__") else total) as advance:  # type: ignore[arg-type]
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    with progress(description, total) as advance:
         for item in items:
             yield item
             advance(1)

@@ -54,9 +54,8 @@ class Site(SiteFolder):
     def profile(self) -> "Profile":
         from faceveil.profile import Profile
 
-        if not self.description_file.exists() and not (
-            self.given_key and self.given_vault and self.profile_file.exists()
-        ):
+        all_parts_given = self.given_key and self.given_vault and self.profile_file.exists()
+        if not self.description_file.exists() and not all_parts_given:
             raise self._missing()
         if not self.profile_file.exists():
             raise FormatError(f"{self.folder} holds no profile, as on a server's host. Run this on a client.")
@@ -120,6 +119,11 @@ class Site(SiteFolder):
         if (ring := self._ring()) is None or ring.site_file.suffix in (".next", ".retired"):
             raise InputError("rotate-key needs the site key's own file, to put the new key in. Name it with --key.")
         return rotate(self, ring)
+
+    def finish_rotation(self) -> None:
+        """For work that hands out the key without opening the vault: a killed rotation may have retired it."""
+        if (ring := self._ring()) and ring.waiting() and not is_server(self.vault):
+            self.client().close()
 
     def check_not_drill(self) -> None:
         """For changes to the site's own files, which a drill shares with the vault in use."""

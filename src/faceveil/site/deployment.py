@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faceveil._runtime.files import draft_folder, noted, sweep
+from faceveil.api.address import checked_address
 from faceveil.api.cosine import COSINE
-from faceveil.api.link import checked_address
 from faceveil.client import search_thresholds
 from faceveil.client.key_rotation import rotate_site_key
 from faceveil.errors import FormatError, InputError, StorageError, WrongKeyError, report_damage
@@ -60,6 +60,7 @@ def prepare_server(site: Site, folder: Path, url: str | None = None) -> None:
 def prepare_client(site: Site, folder: Path, url: str) -> None:
     """Write all that a client's machine needs but its token: the profile, the site key and the server's address."""
     _check_new(folder, url)
+    site.finish_rotation()
     profile, key = site.profile(), site.site_key()
     with _filling(site, folder) as draft:
         key.save(draft / _SITE_KEY)
