@@ -125,7 +125,7 @@ def test_mistakes_are_refused_and_lose_nothing(cli, new_site, profile):
     for words, reason in [
         (["restore", "monday.db"], "--deletions"),
         (["restore", "tuesday.db", "--no-deletions"], "no backup"),
-        (["restore", "notes.txt", "--no-deletions"], "not a vault"),
+        (["restore", "notes.txt", "--no-deletions"], "Error: notes.txt is not a vault"),
         (["restore", "other.db", "--no-deletions"], "No key here"),
         (["restore", "monday.db", "--deletions", "other.json"], "another vault"),
         (["restore", "monday.db", "--deletions", "notes.txt"], "not a list"),

@@ -60,19 +60,21 @@ def test_a_second_try_never_takes_a_vault_in_use(site, profile, people):
 
 def test_keys_may_be_given_as_their_content_and_are_then_never_written_or_shown(site, cli, monkeypatch, config_folder):
     key, storage_key = site.key_file.read_text(), site.storage_key_file.read_text()
+    secret = site.site_key().reveal().hex()
     for file in site.key_folder.iterdir():
         file.unlink()
+    assert "site.key" in cli("backup", "monday.db").err
     monkeypatch.setenv("FACEVEIL_KEY", key)
     results = [cli("enroll", "alice", "a.npy"), cli("verify", "alice", "a.npy"), cli("token", "list")]
     assert [result.code for result in results] == [0, 0, 0]
     refused = [cli("rotate-key"), cli("init", "site/profile.safetensors", "--site", "new")]
-    for text in (storage_key, key[:-9], key.replace('"', ""), f"'{key}'", key.split('"')[-2]):
+    for text in (storage_key, key[:-9], key.replace('"', ""), f"'{key}'", key.split('"')[-2], secret):
         refused.append(cli("list", "--key", text))
     monkeypatch.delenv("FACEVEIL_KEY")
     monkeypatch.setenv("FACEVEIL_STORAGE_KEY", storage_key)
     assert cli("backup", "monday.db").code == 0
     for result in refused:
-        assert result.code == 2
+        assert result.code == 2 and secret not in result.err
         assert not any(text.split('"')[-2][:16] in result.err for text in (key, storage_key))
     assert [file for file in config_folder.rglob("*") if file.is_file()] == []
 

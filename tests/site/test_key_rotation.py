@@ -212,3 +212,19 @@ def test_a_client_prepared_after_a_killed_rotation_gets_the_key_in_use(profile, 
         client.rotate_key(new)  # committed, and not yet installed
     cli("prepare", "client", tmp_path / "kiosk", "--url", "https://faces.invalid", "--site", site.folder)
     assert fv.Site(tmp_path / "kiosk").site_key() == new
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_a_rehearsal_on_a_recovered_site_never_takes_the_copied_key_for_the_real_one(site, cli, tmp_path, served):
+    key, own, drill = site.site_key(), ("--site", site.folder), ("--vault", tmp_path / "drill.db")
+    cli("backup", tmp_path / "monday.db", *own)
+    if served:
+        cli("prepare", "server", tmp_path / "host", "--url", "http://127.0.0.1:1", *own)
+    (site.key_folder / ".home").unlink()
+    cli("restore", tmp_path / "monday.db", "--no-deletions", *drill, *own)
+    copy = ("--key", shutil.copy(site.key_file, tmp_path))
+    assert cli("rotate-key", *drill, *copy, *own).out.startswith("Rotated a copy")
+    assert "or a drill" in cli("deletions", "save", tmp_path / "list.json", *drill, *copy, *own).err
+    assert site.site_key() == key
+    live = tmp_path / "host/data/vault.db" if served else site.vault
+    assert cli("rotate-key", "--vault", live, *own).out.startswith("The new site key")

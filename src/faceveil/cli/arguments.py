@@ -55,4 +55,8 @@ def _checked(value: object, what: str) -> object:
         return [_checked(item, what) for item in value]
     if isinstance(value, Path):
         return file_path(value, what)
-    return os_text(value) if type(value) is str else value  # a choice is an enum, and stays one
+    if type(value) is not str:  # a choice is an enum, and stays one
+        return value
+    if re.search(r"[\ud800-\udfff]", text := os_text(value)):
+        raise InputError(f"The {what} holds broken Unicode. Give it in UTF-8.")
+    return text

@@ -114,6 +114,7 @@ def save(site: Site, file: ListArgument) -> None:
 
     Example: faceveil deletions save deletions.json --site site/
     """
+    site.check_not_drill("whom a real restore deletes")
     with closing(site.store()) as store:
         saved = lists.save(store, file)
     print(f"{file} lists {len(saved.endings):,} changes to subjects and {len(saved.revoked_tokens):,} revoked tokens.")

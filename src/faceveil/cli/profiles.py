@@ -99,7 +99,7 @@ def calibrate(
 
     Example: faceveil calibrate --fmr 0.0001 --site site/
     """
-    site.check_not_drill()
+    site.check_not_drill("the site's own profile")
     with site.client() as client:
         if fmr is None and threshold is None:
             if data is None:

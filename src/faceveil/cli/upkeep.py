@@ -45,6 +45,9 @@ def rotate_key(site: Site) -> None:
     Example: faceveil rotate-key --site site/
     """
     retired = site.rotate_key()
+    if site.key_is_copy:
+        print(f"Rotated a copy, whose new key is {site.key_file}. The site's own keys and vault are unchanged.")
+        return
     print(f"The new site key is {site.key_file}. Back it up, and give it to every client.")
     print(f"Servers need the new storage key {site.storage_key_file}, and a restart.")
     print(f"Older backups open only with the old key, kept as {retired}.")

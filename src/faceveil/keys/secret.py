@@ -20,7 +20,8 @@ KEY_ID_BYTES = 8
 
 _FILE_VERSION = 1
 _MAX_FILE_BYTES = 4096
-_CONTENT = re.compile(r"\{.*faceveil (storage )?key|secret\W*: ", re.DOTALL)  # also where a shell ate the quotes
+# Also a file whose quotes a shell has eaten, and a bare key in hex. Those are refused, but never repeated.
+_CONTENT = re.compile(r"\{.*faceveil (storage )?key|secret\W*: |^[0-9a-fA-F]{64}$", re.DOTALL)
 
 _NONCE_BYTES = 12
 

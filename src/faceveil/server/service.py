@@ -58,6 +58,9 @@ class Service:
         grant = grant or await self.run("read", self._authenticate, text)
         return Call(self, text, grant)
 
+    def forget(self, text: str) -> None:
+        self._seen.pop(text, None)
+
     def _tidy(self) -> None:
         """A server may be the only thing that runs on its vault for months."""
         while not self._closed.wait(_TIDY_SECONDS):
@@ -86,6 +89,8 @@ class Call(NamedTuple):
 
     async def attempt(self, attempt: Attempt) -> Ticket | Decision:
         answer = await self.service.attempts.ask(attempt)
+        if isinstance(answer, tokens.InvalidTokenError):
+            self.service.forget(self.secret)
         if isinstance(answer, Error):
             raise answer
         return answer

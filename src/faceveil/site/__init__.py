@@ -69,7 +69,8 @@ class Site(SiteFolder):
 
     def storage_key(self) -> StorageKey:
         """Derived from the site key where that is here, since its own file may be lost or outdated."""
-        if not self.given_storage_key and self.has_site_key:
+        # Beside a profile, a missing site key is the fault to name.
+        if not self.given_storage_key and (self.has_site_key or self._lacks_both_keys()):
             return storage_key(self.site_key())
         return StorageKey.load(self.given_storage_key or self.storage_key_file)
 
@@ -125,14 +126,14 @@ class Site(SiteFolder):
         if (ring := self._ring()) and ring.waiting() and not is_server(self.vault):
             self.client().close()
 
-    def check_not_drill(self) -> None:
-        """For changes to the site's own files, which a drill shares with the vault in use."""
+    def check_not_drill(self, shared: str) -> None:
+        """Before a change to a file that a drill would share with the vault in use."""
         if not is_server(self.vault) and not self.is_own_vault():
             with closing(self.store()) as store:
                 if store.header().spare:
                     raise InputError(
-                        f"{store.name} is a backup or a drill, and this would change the site's own profile. "
-                        "Copy the site's folder, and restore into the copy."
+                        f"{store.name} is a backup or a drill, and this would change {shared}. "
+                        "Run it on the vault in use, or restore into a copy of the site's folder."
                     )
 
     def sweep(self) -> None:
@@ -142,13 +143,14 @@ class Site(SiteFolder):
             for folder in {self.key_file.resolve().parent, self.storage_key_file.parent}:
                 sweep(folder)
 
+    def _lacks_both_keys(self) -> bool:
+        return self.profile_file.exists() and not self.storage_key_file.exists()
+
     def _ring(self) -> KeyRing | None:
         """None where the key was given as content, or there is no site.json."""
         if is_key_content(self.given_key) or not self.description_file.exists():
             return None
-        own = SiteFolder(self.folder).key_file if self.given_key else self.key_file
-        apart = own.resolve() != self.key_file.resolve() and os.access(own, os.F_OK)  # such as a rehearsal's copy
-        return KeyRing(self.key_file.resolve(), None if apart else self.storage_key_file)
+        return KeyRing(self.key_file.resolve(), None if self.key_is_copy else self.storage_key_file)
 
     def _opened(self, open_with: Callable[[Key], T]) -> T:
         """Opens with the key that the vault is under, and finishes a rotation that was cut off."""

@@ -116,6 +116,8 @@ def _under_current_key(site: Site, draft: Path, backup: Path) -> tuple[Store, in
     current, old = site.storage_key(), None
     try:
         store = Store.open(draft, current)
+    except FormatError as error:
+        raise FormatError(str(error).replace(str(draft), str(backup))) from None
     except WrongKeyError as error:
         if (old := key_for(error.needed, site.retired_keys())) is None:
             raise WrongKeyError(

@@ -43,7 +43,16 @@ class SiteFolder:
 
     @property
     def key_file(self) -> Path:
-        return _key_path(self.given_key) or Path(self._place("key") or self.key_folder / "site.key")
+        return _key_path(self.given_key) or self.own_key_file
+
+    @property
+    def own_key_file(self) -> Path:
+        return Path(self._place("key") or self.key_folder / "site.key")
+
+    @property
+    def key_is_copy(self) -> bool:
+        """Whether another file was given while the site's own key is there, as in a rehearsal."""
+        return os.access(self.own_key_file, os.F_OK) and self.own_key_file.resolve() != self.key_file.resolve()
 
     @property
     def storage_key_file(self) -> Path:

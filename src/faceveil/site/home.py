@@ -23,7 +23,8 @@ class Home(NamedTuple):
 
 def note_home(site: SiteFolder) -> Home:
     """The site's home as recorded, after following a move. Where none is recorded, this folder becomes it."""
-    here = Home(str(site.folder.resolve()), site.folder.stat().st_ino, str(site.key_file.resolve()))
+    key = site.own_key_file if site.key_is_copy else site.key_file
+    here = Home(str(site.folder.resolve()), site.folder.stat().st_ino, str(key.resolve()))
     recorded = None
     with suppress(OSError, ValueError, TypeError):
         recorded = Home(**json.loads(_file(site).read_bytes()))
@@ -33,7 +34,7 @@ def note_home(site: SiteFolder) -> Home:
         moved = _site_at(recorded, site) is None and (here.inode == recorded.inode or keys_moved)
         if here == recorded or not (at_home or moved) or _has_other_key(site, recorded):
             return recorded
-    if recorded is not None or not is_server(site.own_vault):
+    if recorded is not None or not _is_kiosk(site):
         with suppress(StorageError):
             write_bytes(_file(site), json.dumps(here._asdict()).encode(), private=True)
     return here
@@ -61,13 +62,18 @@ def check_in_use(site: SiteFolder, store: "Store") -> None:
         if in_use:
             raise InputError(
                 f"{name} is the vault in use, and its key is {recorded.key}. Rotating it from a copy of that key "
-                f"would leave the site without one. Use that key; or if this one replaces it, remove {_file(site)}."
+                f"would leave the site without one. Use that key; or if this one replaces it, remove that file."
             )
     elif not in_use:
         raise InputError(
             f"The site {home.folder} uses {live}, and {name} is a copy or another name for it. "
             f"Rotating a copy would retire the key in use. {remedy}"
         )
+
+
+def _is_kiosk(site: SiteFolder) -> bool:
+    """A folder from `prepare client` has the site's id and a copy of its key, and is nobody's home."""
+    return is_server(site.own_vault) and site.own_key_file.is_relative_to(site.folder)
 
 
 def _site_at(home: Home, site: SiteFolder) -> SiteFolder | None:

@@ -24,7 +24,8 @@ _ANSWER_SECONDS = 3
 
 
 def rotate(site: SiteFolder, ring: KeyRing) -> Path:
-    _check_not_served_elsewhere(site)
+    if not site.key_is_copy:
+        _check_not_served_elsewhere(site)
     with ring.locked(_BRIEF_LOCK_SECONDS) as held:
         if not held:
             raise ConflictError("Another command is changing this site's key. Let it finish; nothing is stuck.")

@@ -38,7 +38,7 @@ def database_url(location: PathLike) -> URL:
         if "@" in f"{url.host}{url.database}" and url.password:
             raise InputError(_UNREADABLE)
         return url.set(drivername="postgresql")
-    if url.drivername != "sqlite":
+    if url.drivername != "sqlite" or not url.database:
         raise InputError(f"A vault cannot live at {url.drivername}://. Give a file, or a postgresql or https URL.")
     return url
 
