@@ -18,7 +18,7 @@ from faceveil.vault.database import in_parts
 from faceveil.vault.payloads import Decision, Matcher, Payload, Probe, Ticket
 from faceveil.vault.purge import TRACE_BYTES
 from faceveil.vault.schema import header, lost, records, tombstones
-from faceveil.vault.sealing import Record
+from faceveil.vault.sealing import NameKeys, Record
 from faceveil.vault.store import Store
 
 # The settings come with each row, so that one statement gives a template and the threshold of the same moment.
@@ -125,17 +125,19 @@ class SqlVault:
                     f"{quoted(subject)} holds their own record key. Give them a new one with --hand-key (record_key=), "
                     "or let the vault hold it from now on with --store-key (store_key=True)."
                 )
-            self._replace(connection, row, Record(subject, payload, _moment_after(old)), revision)
+            new = Record(subject, payload, _moment_after(old))
+            self._replace(connection, row, new, revision, self._store.name_keys(connection))
             self._store.owe_purge(connection, revision, _traces(row))
         self.purge()
 
     def renew_many(self, entries: Entries, *, last: bool) -> list[str]:
         renewed, traces = [], []
         with self._store.writing(len(entries)) as (connection, revisions):
+            keys = self._store.name_keys(connection)
             for (subject, payload), revision in zip(entries, revisions, strict=True):
                 row, old = self._find(connection, subject)
                 if old and old.payload is not None and not holds_key(self._matcher, old):
-                    self._replace(connection, row, Record(subject, payload, _moment_after(old)), revision)
+                    self._replace(connection, row, Record(subject, payload, _moment_after(old)), revision, keys)
                     renewed.append(subject)
                     traces += _traces(row)
             if renewed:
@@ -148,7 +150,7 @@ class SqlVault:
         with self._store.writing() as (connection, (revision,)):
             row, old = self._existing(connection, subject)
             blocked = revoked_record(self._matcher, old or Record(subject, None, 0), _moment_after(old))
-            self._replace(connection, row, blocked, revision)
+            self._replace(connection, row, blocked, revision, self._store.name_keys(connection))
             self._store.owe_purge(connection, revision, _traces(row))
         self.purge()
 
@@ -213,8 +215,8 @@ class SqlVault:
     def _log(self, connection: Connection, action: str, record_id: int | None) -> None:
         events.append(connection, [events.Entry(self._token_id, action, record_id, "ok")])
 
-    def _replace(self, connection: Connection, row: Any, new: Record, revision: int) -> None:
-        name = self._store.name_keys(connection).names(new.subject)[0]
+    def _replace(self, connection: Connection, row: Any, new: Record, revision: int, keys: NameKeys) -> None:
+        name = keys.names(new.subject)[0]
         endings.overwrite(connection, row.id, revision, self._store.seal_record(new, row.subject_hash))
         endings.note(connection, [endings.Ending(row.id, revision, new.changed, False, name)])
         self._log(connection, "revoke" if new.payload is None else "renew", row.id)
