@@ -1,7 +1,5 @@
 """From a site to a server's host and a client's machine, by the command line."""
 
-import datetime
-import ipaddress
 import json
 import shutil
 import socket
@@ -12,14 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import faceveil as fv
 from faceveil.server import process
 from faceveil.server.attempts import Limit
-from tests.server.tools import command, listens, plain_http, server_process
+from tests.server.tools import command, listens, plain_http, self_signed, server_process
 from tests.vault.postgres import free_port, wait_for
 
 
@@ -36,18 +31,8 @@ def site(tmp_path, monkeypatch, profile, faces):
 @pytest.fixture
 def tls(tmp_path):
     """The options that serve a self-signed certificate for 127.0.0.1."""
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    pem = serialization.Encoding.PEM
-    (tmp_path / "cert.pem").write_bytes(
-        builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(pem)
-    )
-    (tmp_path / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return "--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"
+    files = self_signed(tmp_path)
+    return "--tls-cert", files["ssl_certfile"], "--tls-key", files["ssl_keyfile"]
 
 
 def test_a_host_with_no_site_key_serves_a_client_with_no_vault(cli, site, tls, tmp_path, config_folder, monkeypatch):
